@@ -1,0 +1,63 @@
+"""Checks every op against torchvision, times them in turns, and prints and saves the table."""
+
+import argparse
+import dataclasses
+import importlib
+import json
+import pkgutil
+import re
+from pathlib import Path
+
+import torch
+
+from benchmarks import harness, report, workloads
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    default_device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
+    parser.add_argument("--only", default="", metavar="REGEX", help="rows whose name matches")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--rounds", type=int, default=9, help="turns for each contender")
+    parser.add_argument("--out", type=Path, default=Path("benchmark-results"), metavar="FOLDER")
+    options = parser.parse_args()
+    if options.device == "cuda" and default_device != "cuda":
+        parser.error("--device is cuda, but torch sees no GPU")
+    if options.rounds < 2:
+        parser.error("--rounds must be at least 2")
+    cases = [
+        case
+        for module in pkgutil.iter_modules(workloads.__path__)
+        for case in importlib.import_module(f"{workloads.__name__}.{module.name}").cases()
+        if re.search(options.only, case.name, re.IGNORECASE)
+    ]
+    if not cases:
+        parser.error(f"no row matches --only {options.only!r}")
+
+    torch.set_num_threads(options.threads)
+    device = torch.device(options.device)
+    bandwidth = harness.measure_bandwidth(device)
+    machine = report.describe_machine(device, bandwidth)
+    lines = [machine, "", report.HEADER]
+    print(*lines, sep="\n")
+    results, wrong = [], []
+    for case in cases:
+        try:
+            results.append(harness.measure(case, device, options.rounds, bandwidth))
+            lines.append(report.row(results[-1]))
+        except AssertionError as error:
+            wrong.append(f"{case.name}: {error}")
+            lines.append(f"| {case.name} | results differ | | | | |")
+        print(lines[-1], flush=True)
+
+    options.out.mkdir(parents=True, exist_ok=True)
+    (options.out / f"{device}.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    record = {"machine": machine, "results": [dataclasses.asdict(result) for result in results]}
+    (options.out / f"{device}.json").write_text(json.dumps(record, indent=1))
+    if wrong:
+        raise SystemExit("\n".join(wrong))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+"""Checks, then times, our op and its peers in turns."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+Run = Callable[..., Any]
+
+
+def assert_close(ours: Any, theirs: Any) -> None:
+    for a, b in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
+        scale = float(b.detach().abs().max()) if b.is_floating_point() and b.numel() else 0
+        torch.testing.assert_close(a, b, rtol=0, atol=1e-4 * scale)
+
+
+@dataclass
+class Case:
+    """One row of the table."""
+
+    name: str
+    make_inputs: Callable[[], tuple[Any, ...]]
+    """Builds CPU arguments from torch's global generator."""
+    ours: Run
+    peer: Run
+    cpu_target: float | None = None
+    gpu_target: float | None = 2
+    check: Callable[[Any, Any], None] = assert_close
+    backward: bool = False
+    """Time the gradient of the first argument instead."""
+    bytes_moved: Callable[..., int] | None = None
+    """From the output and the arguments, if not the size of them all."""
+
+
+@dataclass
+class Timing:
+    median: float
+    spread: float
+    """The interquartile range, as a share of the median."""
+
+
+@dataclass
+class Result:
+    name: str
+    ours: Timing
+    peer: Timing
+    ratio: float
+    target: float | None
+    floor_share: float
+    """The time to move inputs and outputs once at the measured bandwidth, over our time."""
+
+
+def size_in_bytes(*values: Any) -> int:
+    return sum(leaf.nbytes for leaf in tree_leaves(values) if isinstance(leaf, Tensor))
+
+
+def _seconds_per_call(calls: list[Callable[[], Any]], repeats: int, device: torch.device) -> float:
+    schedule = [calls[i % len(calls)] for i in range(repeats)]
+    if device.type == "cpu":
+        began = time.perf_counter()
+        for call in schedule:
+            call()
+        return (time.perf_counter() - began) / repeats
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda.synchronize()
+    start.record()
+    for call in schedule:
+        call()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1000 / repeats
+
+
+def time_in_turns(
+    contenders: list[list[Callable[[], Any]]], device: torch.device, rounds: int
+) -> list[Timing]:
+    """Each contender is one call per copy of the inputs. A turn lasts at least about 20 ms."""
+    repeats = []
+    for calls in contenders:
+        _seconds_per_call(calls, len(calls), device)  # warm-up
+        repeats.append(max(len(calls), int(0.02 / _seconds_per_call(calls, len(calls), device))))
+    samples: list[list[float]] = [[] for _ in contenders]
+    for _ in range(rounds):
+        for calls, count, own in zip(contenders, repeats, samples, strict=True):
+            own.append(_seconds_per_call(calls, count, device))
+    quartiles = [statistics.quantiles(own, n=4, method="inclusive") for own in samples]
+    return [Timing(median, (high - low) / median) for low, median, high in quartiles]
+
+
+def measure_bandwidth(device: torch.device) -> float:
+    """Bytes read plus bytes written per second, copying far more than any cache holds."""
+    source = torch.ones(1 << 26, device=device)
+    target = torch.empty_like(source)
+    (timing,) = time_in_turns([[lambda: target.copy_(source)]], device, rounds=9)
+    return 2 * source.nbytes / timing.median
+
+
+def _bind(run: Run, inputs: tuple[Any, ...], backward: bool) -> Callable[[], Any]:
+    if not backward:
+        return lambda: run(*inputs)
+    first = tree_map_only(Tensor, lambda tensor: tensor.detach().requires_grad_(), inputs[0])
+    output = run(first, *inputs[1:])
+    grad = torch.rand(output.shape, generator=torch.Generator().manual_seed(0)).to(output)
+    return lambda: torch.autograd.grad(output, first, grad, retain_graph=True)
+
+
+def measure(case: Case, device: torch.device, rounds: int, bandwidth: float) -> Result:
+    # Small inputs rotate, or the CPU would learn their branches and a GPU would cache them.
+    torch.manual_seed(0)
+    copies = [case.make_inputs()]
+    budget = 4 << 20 if device.type == "cpu" else 200 << 20
+    copies += [case.make_inputs() for _ in range(min(15, budget // size_in_bytes(copies[0])))]
+    copies = tree_map_only(Tensor, lambda tensor: tensor.detach().to(device), copies)
+    ours, peer = (
+        [_bind(run, inputs, case.backward) for inputs in copies] for run in (case.ours, case.peer)
+    )
+
+    output = ours[0]()
+    case.check(output, peer[0]())
+    if case.backward:
+        moved = size_in_bytes(output, case.ours(*copies[0]))
+    else:
+        moved = (case.bytes_moved or size_in_bytes)(output, *copies[0])
+    del output
+
+    own, other = time_in_turns([ours, peer], device, rounds)
+    target = case.cpu_target if device.type == "cpu" else case.gpu_target
+    ratio = other.median / own.median
+    return Result(case.name, own, other, ratio, target, moved / bandwidth / own.median)

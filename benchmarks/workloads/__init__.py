@@ -1,0 +1,1 @@
+"""One module per op, each with a `cases()` generator."""

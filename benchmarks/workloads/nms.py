@@ -1,0 +1,39 @@
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torchvision
+from torch import Tensor
+
+import rcnn_ops
+from benchmarks import inputs
+from benchmarks.harness import Case
+
+
+def _candidates(count: int, threshold: float) -> tuple[Any, ...]:
+    return inputs.clustered(count), inputs.distinct_scores(count), threshold
+
+
+def _grouped(count: int, groups: int) -> tuple[Any, ...]:
+    # On whole pixels, torchvision's trick of shifting each group apart is exact.
+    boxes, scores, threshold = _candidates(count, 0.5)
+    return boxes.round(), scores, torch.randint(groups, (count,)), threshold
+
+
+def _sparse(count: int) -> tuple[Tensor, Tensor, float]:
+    corners = torch.rand(count, 2) * 10_000
+    boxes = torch.cat([corners, corners + 10 + 40 * torch.rand(count, 2)], 1)
+    return boxes, inputs.distinct_scores(count), 0.5
+
+
+def cases() -> Iterator[Case]:
+    plain = rcnn_ops.nms, torchvision.ops.nms
+    yield Case("NMS, 100 boxes", partial(_candidates, 100, 0.5), *plain, 4)
+    yield Case("NMS, 1,000 boxes", partial(_candidates, 1000, 0.5), *plain, 20)
+    yield Case("NMS, 6,000 boxes", partial(_candidates, 6000, 0.7), *plain, 50, 5)
+    yield Case("NMS, 20,000 scattered boxes", partial(_sparse, 20_000), *plain, None, 5)
+    batched = rcnn_ops.batched_nms, torchvision.ops.batched_nms
+    yield Case(
+        "Batched NMS, 20,000 boxes, 80 groups", partial(_grouped, 20_000, 80), *batched, 15, 5
+    )

@@ -1,0 +1,19 @@
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torchvision
+
+import rcnn_ops
+from benchmarks import inputs
+from benchmarks.harness import Case
+
+
+def _inputs() -> tuple[Any, ...]:
+    return torch.randn(1, 512, 38, 63), inputs.rois(300), 7, 63 / inputs.WIDTH
+
+
+def cases() -> Iterator[Case]:
+    name, both = "RoIPool, 300 RoIs on 512 x 38 x 63", (rcnn_ops.roi_pool, torchvision.ops.roi_pool)
+    yield Case(name, _inputs, *both, 15)
+    yield Case(f"{name}, backward", _inputs, *both, 3, backward=True)

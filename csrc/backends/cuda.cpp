@@ -1,0 +1,53 @@
+#include <torch/csrc/stable/accelerator.h>
+
+#include "cuda/status.h"
+#include "ops/tensor.h"
+
+namespace rcnn {
+namespace {
+
+template <class T>
+void destroy(void* object) {
+  delete static_cast<T*>(object);
+}
+
+}  // namespace
+
+const char* const kDispatchKey = "CUDA";
+
+Device::Device(int index) : index_(index) {
+  using torch::stable::accelerator::DeviceGuard;
+  resources_.emplace_back(new DeviceGuard(index), destroy<DeviceGuard>);
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(index, &stream_));
+  // This library has its own copy of the runtime, which must agree with torch's.
+  check_cuda(cudaSetDevice(index));
+}
+
+// torch's allocator reuses a block in stream order, so it may be returned before the kernels run.
+void* Device::allocate(size_t bytes) {
+  const int64_t size = bytes;
+  auto* tensor =
+      new Tensor(allocate_tensor(aoti_torch_device_type_cuda(), index_, size, 1, ScalarType::Byte));
+  resources_.emplace_back(tensor, destroy<Tensor>);
+  return tensor->data_ptr();
+}
+
+void Device::prepare_output(void*, size_t) {}
+
+void Device::copy(void* to, const void* from, size_t bytes) {
+  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, cudaStream_t(stream_)));
+}
+
+void Device::zero(void* data, size_t bytes) {
+  check_cuda(cudaMemsetAsync(data, 0, bytes, cudaStream_t(stream_)));
+}
+
+int64_t Device::read(const int64_t* value) {
+  const auto stream = cudaStream_t(stream_);
+  int64_t result = 0;
+  check_cuda(cudaMemcpyAsync(&result, value, sizeof result, cudaMemcpyDeviceToHost, stream));
+  check_cuda(cudaStreamSynchronize(stream));
+  return result;
+}
+
+}  // namespace rcnn

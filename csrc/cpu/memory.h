@@ -1,0 +1,59 @@
+// Working memory for CPU kernels.
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+namespace rcnn {
+
+// Faulting in small pages costs several times more than filling them.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (bytes < 2 * kHugePage) return;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t begin = (start + kHugePage - 1) / kHugePage * kHugePage;
+  const uintptr_t end = (start + bytes) / kHugePage * kHugePage;
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // a hint: it may fail
+#endif
+}
+
+// Uninitialised memory that starts on a cache line. Aligning by hand keeps malloc's fast path.
+class Allocation {
+ public:
+  explicit Allocation(size_t bytes) : block_(std::malloc(bytes + kLine - 1), std::free) {
+    if (!block_) throw std::bad_alloc();
+    prefer_huge_pages(block_.get(), bytes);
+  }
+
+  void* data() const {
+    const uintptr_t start = reinterpret_cast<uintptr_t>(block_.get());
+    return reinterpret_cast<void*>((start + kLine - 1) / kLine * kLine);
+  }
+
+  std::unique_ptr<void, void (*)(void*)> release() { return std::move(block_); }
+
+ private:
+  static constexpr size_t kLine = 64;
+  std::unique_ptr<void, void (*)(void*)> block_;
+};
+
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(int64_t count)
+      : allocation_(count * sizeof(T)), data_(static_cast<T*>(allocation_.data())) {}
+
+  T* data() const { return data_; }
+  T& operator[](int64_t index) const { return data_[index]; }
+
+ private:
+  Allocation allocation_;
+  T* data_;
+};
+
+}  // namespace rcnn

@@ -1,0 +1,184 @@
+#include "kernels/roi_align.h"
+
+#include "cpu/roi_backward.h"
+#include "cpu/roi_forward.h"
+
+namespace rcnn {
+namespace {
+
+template <class T>
+struct Tap {
+  int pixel;
+  T weight;
+};
+
+// Bilinear sampling is separable: a bin is the sum over its row taps and column taps of both
+// weights times the pixel. Samples that share a pixel share a tap.
+template <class T>
+class TapTable {
+ public:
+  static constexpr int kMostUniform = 4;
+
+  TapTable() = default;
+  TapTable(const AlignAxis<T>& axis, int bins) : starts_(bins + 1) {
+    taps_.reserve(bins * kMostUniform);
+    int widest = 0;
+    for (int bin = 0; bin < bins; ++bin) {
+      axis.for_each_sample(bin, [&](int low, T low_weight, int high, T high_weight) {
+        add(starts_[bin], {low, low_weight});
+        add(starts_[bin], {high, high_weight});
+      });
+      starts_[bin + 1] = int(taps_.size());
+      widest = larger(widest, starts_[bin + 1] - starts_[bin]);
+    }
+    if (widest <= kMostUniform) make_uniform(larger(widest, 2));
+  }
+
+  int bins() const { return int(starts_.size()) - 1; }
+  int64_t reads() const { return taps_.size(); }
+  const Tap<T>* begin(int bin) const { return taps_.data() + starts_[bin]; }
+  const Tap<T>* end(int bin) const { return begin(bin + 1); }
+
+  // Calls `body` with the number of taps of every bin that has any, or 0 if that varies.
+  template <class Body>
+  RCNN_INLINE void with_width(Body body) const {
+    if (width_ == 2) return body(std::integral_constant<int, 2>{});
+    if (width_ == 3) return body(std::integral_constant<int, 3>{});
+    if (width_ == 4) return body(std::integral_constant<int, 4>{});
+    body(std::integral_constant<int, 0>{});
+  }
+
+ private:
+  void add(int bin_start, Tap<T> tap) {
+    if (tap.weight == 0) return;
+    for (int i = larger(bin_start, int(taps_.size()) - 2); i < int(taps_.size()); ++i) {
+      if (taps_[i].pixel != tap.pixel) continue;
+      taps_[i].weight += tap.weight;
+      return;
+    }
+    taps_.push_back(tap);
+  }
+
+  // Loops of one length unroll and predict well. Short bins are padded by halving a tap: a zero
+  // weight would turn an infinite feature into NaN.
+  void make_uniform(int width) {
+    width_ = width;
+    for (int bin = 0, added = 0; bin < bins(); ++bin) {
+      int end = starts_[bin + 1] + added;
+      for (; end > starts_[bin] && end < starts_[bin] + width; ++end, ++added) {
+        taps_[end - 1].weight /= 2;
+        taps_.insert(taps_.begin() + end, Tap<T>(taps_[end - 1]));
+      }
+      starts_[bin + 1] = end;
+    }
+  }
+
+  std::vector<Tap<T>> taps_;
+  std::vector<int> starts_;
+  int width_ = 0;
+};
+
+// One bin's column taps, held in registers when their number is known.
+template <class T, int Width>
+struct Columns {
+  int64_t offsets[Width];
+  T weights[Width];
+
+  RCNN_INLINE Columns(const Tap<T>* begin, const Tap<T>*, int64_t stride) {
+    for (int i = 0; i < Width; ++i) {
+      offsets[i] = begin[i].pixel * stride;
+      weights[i] = begin[i].weight;
+    }
+  }
+  template <class Visit>
+  RCNN_INLINE void for_each(Visit visit) const {
+    for (int i = 0; i < Width; ++i) visit(offsets[i], weights[i]);
+  }
+};
+
+template <class T>
+struct Columns<T, 0> {
+  const Tap<T>*begin, *end;
+  int64_t stride;
+
+  template <class Visit>
+  RCNN_INLINE void for_each(Visit visit) const {
+    for (const Tap<T>* tap = begin; tap != end; ++tap) visit(tap->pixel * stride, tap->weight);
+  }
+};
+
+template <class T>
+struct Align {
+  template <class U>
+  using Axis = AlignAxis<U>;
+  using Bins = TapTable<T>;
+  static constexpr int kSlabVectors = 1;
+
+  template <class V, int N, class S>
+  static void pool(const Bins& y, const Bins& x, const PlaneView<const S> map, Tile<T> tile) {
+    constexpr int L = kLanes<V>;
+    const int64_t step = L == 1 ? map.channel_stride : L;
+    const int rows = y.bins(), columns = x.bins();
+    x.with_width([&](auto width) {
+      for (int j = 0; j < columns; ++j) {
+        T* out = tile.values + j * N * L;
+        if (x.begin(j) == x.end(j)) {
+          for (int64_t i = 0; i < rows; ++i) std::fill_n(out + i * columns * N * L, N * L, T(0));
+          continue;
+        }
+        const Columns<T, width> taps{x.begin(j), x.end(j), map.column_stride};
+        for (int i = 0; i < rows; ++i, out += int64_t{columns} * N * L) {
+          V sums[N] = {};
+          for (const Tap<T>*tap = y.begin(i), *end = y.end(i); tap != end; ++tap) {
+            const S* row = map.data + tap->pixel * map.row_stride;
+            V across[N];
+            for (int n = 0; n < N; ++n) across[n] = -V{};  // adding to -0 compiles to nothing
+            taps.for_each([&](int64_t offset, T weight) {
+              for (int n = 0; n < N; ++n) across[n] += weight * load<V>(row + offset + n * step);
+            });
+            for (int n = 0; n < N; ++n) sums[n] += tap->weight * across[n];
+          }
+          for (int n = 0; n < N; ++n) store(out + n * L, sums[n]);
+        }
+      }
+    });
+  }
+
+  template <class V, class S, class Entry>
+  static void spread(const RoiParams& p, const Entry& entry, int64_t roi, int64_t channel,
+                     int count, const PlaneView<T>& sums, T* tile) {
+    copy_matrix<Vec<T>, T, S>({tile, kLanes<V>, 1},
+                              view_bins(p, static_cast<const S*>(p.pooled), roi, channel), p.bins(),
+                              count);
+    spread_tile<V>(entry.y, entry.x, tile, sums);
+  }
+
+  template <class V>
+  static void spread_tile(const Bins& y, const Bins& x, const T* tile, const PlaneView<T> sums) {
+    const int rows = y.bins(), columns = x.bins();
+    x.with_width([&](auto width) {
+      for (int j = 0; j < columns; ++j) {
+        if (x.begin(j) == x.end(j)) continue;
+        const Columns<T, width> taps{x.begin(j), x.end(j), kLanes<V>};
+        for (int64_t i = 0; i < rows; ++i) {
+          const V upstream = load<V>(tile + (i * columns + j) * kLanes<V>);
+          for (const Tap<T>*tap = y.begin(i), *end = y.end(i); tap != end; ++tap) {
+            T* row = sums.data + tap->pixel * sums.row_stride;
+            const V share = tap->weight * upstream;
+            taps.for_each([&](int64_t offset, T weight) {
+              store(row + offset, load<V>(row + offset) + weight * share);
+            });
+          }
+        }
+      }
+    });
+  }
+};
+
+}  // namespace
+
+void roi_align(const RoiParams& p, Device&) { roi_forward<Align>(p); }
+
+void roi_align_backward(const RoiParams& p, Device&) { roi_backward<Align>(p); }
+
+}  // namespace rcnn

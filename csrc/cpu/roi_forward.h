@@ -1,0 +1,164 @@
+// The forward pass of RoIAlign and RoIPool, with channels in the SIMD lanes.
+//
+// A map whose channels are apart in memory is transposed one slab of channels at a time, and all of
+// its RoIs are pooled while the slab is in cache. Where that would not pay, and for channels-last
+// maps, RoIs read the map in place.
+#pragma once
+
+#include "cpu/roi_plan.h"
+
+namespace rcnn {
+
+// Results for one RoI and a few channels, as [bin, channel].
+template <class T>
+struct Tile {
+  T* values;
+  Lane<Indices<T>>* argmax;  // null if it is not wanted
+};
+
+template <class Method, class S>
+class RoiForward {
+ public:
+  explicit RoiForward(const RoiParams& params) : p_(params), plan_(params) {}
+
+  void run() const {
+    std::vector<int64_t> packed_planes, direct_rois;
+    double cost = plan_.reads * ceil_div(p_.channels, L) * 4;
+    for (size_t plane = 0; plane < plan_.planes.size(); ++plane) {
+      const std::vector<int64_t>& rois = plan_.planes[plane].rois;
+      if (pays_to_pack(plane)) {
+        packed_planes.push_back(plane);
+      } else {
+        direct_rois.insert(direct_rois.end(), rois.begin(), rois.end());
+        cost += plan_.planes[plane].reads * p_.channels;
+      }
+    }
+    for (int64_t roi = 0; roi < p_.roi_count; ++roi) {
+      if (plan_.entries[roi].state != RoiState::kValid) direct_rois.push_back(roi);
+    }
+
+    const int64_t slabs = ceil_div(p_.channels, kSlab), spans = ceil_div(p_.channels, kSpan);
+    const int64_t packed_tasks = packed_planes.size() * slabs;
+    const int64_t direct_items = direct_rois.size() * spans, piece = ceil_div(direct_items + 1, 32);
+    if (packed_tasks > 1 && !p_.pooled_channels_last) fault_in_output();
+    share_tasks(packed_tasks + ceil_div(direct_items, piece), cost, [&](TaskQueue& queue) {
+      const int64_t tile_size =
+          p_.bins() * smaller<int64_t>(4 * L, ceil_div(p_.channels, kSlab) * kSlab);
+      Buffer<T> values(tile_size);
+      Buffer<Index> argmax(p_.argmax ? tile_size : 0);
+      const Tile<T> tile = {values.data(), p_.argmax ? argmax.data() : nullptr};
+      GrowingBuffer<T> slab;
+      for (int64_t task; queue.take(task);) {
+        if (task < packed_tasks) {
+          pool_packed(packed_planes[task / slabs], task % slabs * kSlab, slab, tile);
+          continue;
+        }
+        const int64_t begin = (task - packed_tasks) * piece;
+        for (int64_t item = begin; item < smaller(direct_items, begin + piece); ++item) {
+          pool_direct(direct_rois[item / spans], item % spans * kSpan, tile);
+        }
+      }
+    });
+  }
+
+ private:
+  using T = Compute<S>;
+  using V = Vec<T>;
+  using Index = Lane<Indices<T>>;
+  static constexpr int L = kLanes<V>, kSlabVectors = Method::kSlabVectors;
+  static constexpr int kSlab = kSlabVectors * L, kSpan = 256;
+
+  bool pays_to_pack(int64_t plane) const {
+    if (plan_.planes[plane].rois.empty() || p_.channels < 4) return false;
+    const PlaneView<const S> map = view_plane<const S>(p_, plane, 0);
+    if (map.channel_stride == 1 && p_.channels >= L) return false;
+    return plan_.planes[plane].reads * smaller<int64_t>(p_.channels, L) > 8.0 * map.pixels();
+  }
+
+  // Every slab's task writes all over the output. Were it untouched, the threads would meet at
+  // each page, and all of them would zero it.
+  void fault_in_output() const {
+    constexpr int64_t kPage = 4096, kHugePage = 2 << 20;
+    char* bytes = static_cast<char*>(p_.pooled);
+    const int64_t size = p_.pooled_offset(p_.roi_count, 0) * sizeof(S);
+    if (size < 4 * kHugePage) return;
+    parallel_pieces(size, 2 * kHugePage, size, [&](int64_t begin, int64_t end) {
+      for (int64_t at = begin; at < end; at += kPage) bytes[at] = 0;
+    });
+  }
+
+  void pool_packed(int64_t plane, int64_t channel, GrowingBuffer<T>& memory, Tile<T> tile) const {
+    const PlaneView<const S> map = view_plane<const S>(p_, plane, channel);
+    const int count = int(smaller<int64_t>(kSlab, p_.channels - channel));
+    T* slab = memory.at_least(map.pixels() * kSlab);
+    if (count < kSlab) std::fill_n(slab, map.pixels() * kSlab, T(0));
+    const bool one_run = map.row_stride == map.width * map.column_stride;
+    const int64_t run = one_run ? map.pixels() : map.width;
+    for (int64_t i = 0; i * run < map.pixels(); ++i) {
+      copy_matrix<V, T, S>({slab + i * run * kSlab, kSlab, 1},
+                           {map.data + i * map.row_stride, map.column_stride, map.channel_stride},
+                           run, count);
+    }
+    const PlaneView<const T> packed = {slab,     int64_t{map.width} * kSlab, kSlab, 1, map.height,
+                                       map.width};
+    for (const int64_t roi : plan_.planes[plane].rois) {
+      pool<V, kSlabVectors>(roi, packed, channel, count, tile);
+    }
+  }
+
+  void pool_direct(int64_t roi, int64_t channel, Tile<T> tile) const {
+    const auto& entry = plan_.entries[roi];
+    const int64_t end = smaller(p_.channels, channel + kSpan);
+    if (entry.state != RoiState::kValid) return fill(roi, channel, end, filler<T>(entry.state));
+    const auto pool_while_they_fit = [&](auto lanes, auto vectors) {
+      using Lanes = decltype(lanes);
+      for (constexpr int kStep = vectors * kLanes<Lanes>; channel + kStep <= end;
+           channel += kStep) {
+        pool<Lanes, vectors>(roi, view_plane<const S>(p_, entry.plane, channel), channel, kStep,
+                             tile);
+      }
+    };
+    if (p_.maps[entry.plane / p_.images].channel_stride == 1) {
+      pool_while_they_fit(V{}, std::integral_constant<int, 4>{});
+      pool_while_they_fit(V{}, std::integral_constant<int, 1>{});
+    }
+    pool_while_they_fit(T{}, std::integral_constant<int, 4>{});
+    pool_while_they_fit(T{}, std::integral_constant<int, 1>{});
+  }
+
+  // Pools N times Lanes' worth of channels, and writes out the first `count`.
+  template <class Lanes, int N, class Stored>
+  void pool(int64_t roi, const PlaneView<const Stored>& map, int64_t channel, int count,
+            Tile<T> tile) const {
+    constexpr int kWidth = N * kLanes<Lanes>;
+    Method::template pool<Lanes, N>(plan_.entries[roi].y, plan_.entries[roi].x, map, tile);
+    copy_matrix<V, S, T>(view_bins(p_, static_cast<S*>(p_.pooled), roi, channel),
+                         {tile.values, kWidth, 1}, p_.bins(), count);
+    if (!tile.argmax) return;
+    copy_matrix<Indices<V>, int32_t, Index>(view_bins(p_, p_.argmax, roi, channel),
+                                            {tile.argmax, kWidth, 1}, p_.bins(), count);
+  }
+
+  void fill(int64_t roi, int64_t begin, int64_t end, T value) const {
+    const int64_t runs = p_.pooled_channels_last ? p_.bins() : 1;
+    const int64_t length = (end - begin) * p_.channel_stride();
+    for (int64_t run = 0; run < runs; ++run) {
+      const int64_t at = p_.pooled_offset(roi, begin) + run * p_.channels;
+      std::fill_n(static_cast<S*>(p_.pooled) + at, length, convert<S>(value));
+      if (p_.argmax) std::fill_n(p_.argmax + at, length, -1);
+    }
+  }
+
+  const RoiParams& p_;
+  const RoiPlan<Method, T> plan_;
+};
+
+template <template <class> class Method>
+void roi_forward(const RoiParams& p) {
+  with_storage_type(p.dtype, [&](auto type) {
+    using S = decltype(type);
+    RoiForward<Method<Compute<S>>, S>(p).run();
+  });
+}
+
+}  // namespace rcnn

@@ -1,0 +1,112 @@
+// The RoIs of a call, cut into bins once and grouped by the map they lie on.
+#pragma once
+
+#include <sstream>
+#include <stdexcept>
+#include <vector>
+
+#include "cpu/copy_matrix.h"
+#include "cpu/memory.h"
+#include "cpu/threads.h"
+#include "kernels/roi.h"
+
+namespace rcnn {
+
+// `Method` is RoIAlign or RoIPool. It supplies
+//   Axis                       its class of geometry/roi_bins.h
+//   Bins(axis, count)          the table for one axis; `reads()` is how many pixels it visits
+//   pool(...), spread(...)     the work on one RoI: see roi_forward.h and roi_backward.h
+template <class Method, class T>
+struct RoiPlan {
+  struct Entry {
+    RoiState state;
+    int64_t plane;  // level * images + image
+    typename Method::Bins y, x;
+  };
+
+  // One image of one level.
+  struct Plane {
+    std::vector<int64_t> rois;  // ascending, which fixes the order of the backward sums
+    double reads = 0;           // per channel
+  };
+
+  std::vector<Entry> entries;
+  std::vector<Plane> planes;
+  double reads = 0;
+
+  explicit RoiPlan(const RoiParams& p) : entries(p.roi_count), planes(p.level_count * p.images) {
+    const double cost = 100.0 * p.roi_count * (p.bin_rows + p.bin_columns);
+    parallel_pieces(p.roi_count, 32, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const auto roi = read_roi<Method::template Axis, T>(p, i);
+        entries[i].state = roi.state;
+        if (roi.state != RoiState::kValid) continue;
+        entries[i] = {roi.state,
+                      roi.level * p.images + roi.image,
+                      {roi.y, p.bin_rows},
+                      {roi.x, p.bin_columns}};
+      }
+    });
+    for (int64_t i = 0; i < p.roi_count; ++i) {
+      const Entry& entry = entries[i];
+      if (entry.state == RoiState::kBadIndex) refuse_index(p, i);
+      if (entry.state != RoiState::kValid) continue;
+      const double own_reads = double(entry.y.reads()) * entry.x.reads() + p.bins();
+      planes[entry.plane].rois.push_back(i);
+      planes[entry.plane].reads += own_reads;
+      reads += own_reads;
+    }
+  }
+
+ private:
+  [[noreturn]] static void refuse_index(const RoiParams& p, int64_t roi) {
+    std::ostringstream message;
+    message << "rois[" << roi << "] has batch index " << static_cast<const T*>(p.rois)[roi * 5]
+            << ", expected -1 (padding) or an index below the batch size " << p.images;
+    throw std::runtime_error(message.str());
+  }
+};
+
+// Some channels of one image of a map.
+template <class S>
+struct PlaneView {
+  S* data;
+  int64_t row_stride, column_stride, channel_stride;
+  int height, width;
+
+  int64_t pixels() const { return int64_t{height} * width; }
+};
+
+template <class S>
+PlaneView<S> view_plane(const RoiParams& p, int64_t plane, int64_t channel) {
+  const FeatureMap& map = p.maps[plane / p.images];
+  S* data = static_cast<S*>(map.data) + plane % p.images * map.image_stride;
+  return {data + channel * map.channel_stride,
+          map.row_stride,
+          map.column_stride,
+          map.channel_stride,
+          map.height,
+          map.width};
+}
+
+// The [bin, channel] matrix of one RoI in `pooled` or `argmax`, from `channel` on.
+template <class S>
+Matrix<S> view_bins(const RoiParams& p, S* data, int64_t roi, int64_t channel) {
+  return {data + p.pooled_offset(roi, channel), p.bin_stride(), p.channel_stride()};
+}
+
+// Memory that a thread keeps from task to task, so that its pages fault in once.
+template <class T>
+class GrowingBuffer {
+ public:
+  T* at_least(int64_t count) {
+    if (count > capacity_) buffer_ = Buffer<T>(capacity_ = count);
+    return buffer_.data();
+  }
+
+ private:
+  Buffer<T> buffer_{0};
+  int64_t capacity_ = 0;
+};
+
+}  // namespace rcnn

@@ -1,0 +1,89 @@
+#include "kernels/roi_pool.h"
+
+#include "cpu/roi_backward.h"
+#include "cpu/roi_forward.h"
+
+namespace rcnn {
+namespace {
+
+struct Windows {
+  std::vector<PixelRange> ranges;
+
+  Windows() = default;
+  template <class T>
+  Windows(const PoolAxis<T>& axis, int bins) : ranges(bins) {
+    for (int bin = 0; bin < bins; ++bin) ranges[bin] = axis.window(bin);
+  }
+
+  int64_t reads() const {
+    int64_t total = 0;
+    for (const PixelRange range : ranges) total += larger(range.end - range.begin, 0);
+    return total;
+  }
+};
+
+template <class T>
+struct Pool {
+  template <class U>
+  using Axis = PoolAxis<U>;
+  using Bins = Windows;
+  static constexpr int kSlabVectors = 4;  // spreads the cost of loops whose lengths keep changing
+
+  template <class V, int N, class S>
+  static void pool(const Bins& y, const Bins& x, const PlaneView<const S>& map, Tile<T> tile) {
+    tile.argmax ? find_maxima<V, N, true>(y, x, map, tile)
+                : find_maxima<V, N, false>(y, x, map, tile);
+  }
+
+  template <class V, int N, bool WithArgmax, class S>
+  static void find_maxima(const Bins& y, const Bins& x, const PlaneView<const S> map,
+                          Tile<T> tile) {
+    using Max = RunningMax<V, Indices<V>>;
+    constexpr int L = kLanes<V>;
+    const int64_t step = L == 1 ? map.channel_stride : L;
+    int64_t at = 0;
+    for (const PixelRange rows : y.ranges) {
+      for (const PixelRange columns : x.ranges) {
+        Max best[N];
+        for (Max& one : best)
+          one = Max::start(rows.end <= rows.begin || columns.end <= columns.begin);
+        for (int64_t row = rows.begin; row < rows.end; ++row) {
+          const S* pixel = map.data + row * map.row_stride + columns.begin * map.column_stride;
+          for (int column = columns.begin; column < columns.end; ++column) {
+            for (int n = 0; n < N; ++n) {
+              best[n].offer(load<V>(pixel + n * step), row * map.width + column);
+            }
+            pixel += map.column_stride;
+          }
+        }
+        for (int n = 0; n < N; ++n, at += L) {
+          store(tile.values + at, best[n].value);
+          if constexpr (WithArgmax) store(tile.argmax + at, best[n].pixel);
+        }
+      }
+    }
+  }
+
+  template <class V, class S, class Entry>
+  static void spread(const RoiParams& p, const Entry&, int64_t roi, int64_t channel, int count,
+                     const PlaneView<T> sums, T*) {
+    const Matrix<const S> upstream = view_bins(p, static_cast<const S*>(p.pooled), roi, channel);
+    const Matrix<int32_t> argmax = view_bins(p, p.argmax, roi, channel);
+    const uint64_t pixels = sums.pixels();
+    // Channels go innermost: neighbouring bins often share a maximum, and would wait on each other.
+    for (int bin = 0, bins = p.bins(); bin < bins; ++bin) {
+      for (int c = 0; c < count; ++c) {
+        const uint64_t pixel = *argmax.at(bin, c);
+        if (pixel < pixels) sums.data[pixel * kLanes<V> + c] += load<T>(upstream.at(bin, c));
+      }
+    }
+  }
+};
+
+}  // namespace
+
+void roi_pool(const RoiParams& p, Device&) { roi_forward<Pool>(p); }
+
+void roi_pool_backward(const RoiParams& p, Device&) { roi_backward<Pool>(p); }
+
+}  // namespace rcnn

@@ -1,0 +1,223 @@
+// Vectors as wide as the instruction set that this file is compiled for.
+#pragma once
+
+#include <utility>
+
+#include "geometry/box.h"
+#include "geometry/half.h"
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+namespace rcnn {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T, int Lanes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(Lanes * sizeof(T))));
+};
+template <class T>
+struct VectorOf<T, 1> {
+  using type = T;
+};
+
+template <class T>
+using Vec = typename VectorOf<T, kVectorBytes / sizeof(T)>::type;
+
+template <class V>
+constexpr int kLanes = sizeof(V) / sizeof(Lane<V>);
+
+// As many lanes as V, of another type.
+template <class T, class V>
+using Like = typename VectorOf<T, kLanes<V>>::type;
+
+// Signed integers as wide as V's lanes, which a comparison of V can select between.
+template <class V>
+using Indices = Like<std::make_signed_t<Bits<Lane<V>>>, V>;
+
+template <class V>
+RCNN_INLINE Indices<V> lane_numbers() {
+  Indices<V> numbers{};
+  for (int lane = 0; lane < kLanes<V>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// Loads and stores convert between the stored type and V's lanes, and need no alignment.
+template <class V, class S>
+RCNN_INLINE V load(const S* from) {
+  if constexpr (kLanes<V> == 1) {
+#ifdef __F16C__
+    if constexpr (std::is_same_v<S, Half>) return _cvtsh_ss(from->bits);
+#endif
+    return convert<V>(*from);
+  } else if constexpr (kIsHalf<S>) {
+#if defined(__AVX512F__)
+    const __m256i bits = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+    if constexpr (std::is_same_v<S, Half>) return _mm512_maskz_cvtph_ps(0xffff, bits);
+    const auto wide = Like<uint32_t, V>(_mm512_maskz_cvtepu16_epi32(0xffff, bits));
+#elif defined(__AVX2__)
+    const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+    if constexpr (std::is_same_v<S, Half>) return _mm256_cvtph_ps(bits);
+    const auto wide = Like<uint32_t, V>(_mm256_cvtepu16_epi32(bits));
+#else
+    const auto wide = load<Like<uint32_t, V>>(&from->bits);
+#endif
+    return S::template decode<V>(wide);
+  } else {
+    Like<S, V> stored;
+    memcpy(&stored, from, sizeof stored);
+    return __builtin_convertvector(stored, V);
+  }
+}
+
+template <class S, class V>
+RCNN_INLINE void store(S* to, V value) {
+  if constexpr (kLanes<V> == 1) {
+    *to = convert<S>(value);
+  } else if constexpr (kIsHalf<S>) {
+#if defined(__AVX2__)
+    if constexpr (std::is_same_v<S, Half>) {
+#if defined(__AVX512F__)
+      const __m256i bits = _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT);
+#else
+      const __m128i bits = _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+#endif
+      memcpy(to, &bits, sizeof bits);
+      return;
+    }
+#endif
+    store(&to->bits, S::template encode<Like<uint32_t, V>>(value));
+  } else {
+    const auto stored = __builtin_convertvector(value, Like<S, V>);
+    memcpy(to, &stored, sizeof stored);
+  }
+}
+
+// Touches the first `count` elements alone, or a whole vector if there are more. Other lanes are 0.
+template <class V, class S>
+RCNN_INLINE V load_first(const S* from, int64_t count) {
+  if (count >= kLanes<V>) return load<V>(from);
+  alignas(64) S padded[64 / sizeof(S)] = {};
+#ifdef __AVX512F__
+  _mm512_store_si512(padded, _mm512_maskz_loadu_epi8((1ull << count * sizeof(S)) - 1, from));
+#else
+  memcpy(padded, from, count * sizeof(S));
+#endif
+  return load<V>(padded);
+}
+
+template <class S, class V>
+RCNN_INLINE void store_first(S* to, V value, int64_t count) {
+  if (count >= kLanes<V>) return store(to, value);
+  alignas(64) S padded[64 / sizeof(S)] = {};
+  store(padded, value);
+#ifdef __AVX512F__
+  _mm512_mask_storeu_epi8(to, (1ull << count * sizeof(S)) - 1, _mm512_load_si512(padded));
+#else
+  for (int lane = 0; lane < kLanes<V>; ++lane) {
+    if (lane < count) to[lane] = padded[lane];
+  }
+#endif
+}
+
+// Bit i is set where a[i] > b[i].
+template <class V>
+RCNN_INLINE uint32_t lanes_greater(V a, V b) {
+  [[maybe_unused]] constexpr bool kFloat = std::is_same_v<Lane<V>, float>;
+#if defined(__AVX512F__)
+  if constexpr (kFloat) return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
+  if constexpr (!kFloat) return _mm512_cmp_pd_mask(a, b, _CMP_GT_OQ);
+#elif defined(__AVX2__)
+  if constexpr (kFloat) return _mm256_movemask_ps(V(a > b));
+  if constexpr (!kFloat) return _mm256_movemask_pd(V(a > b));
+#elif defined(__SSE2__)
+  if constexpr (kFloat) return _mm_movemask_ps(V(a > b));
+  if constexpr (!kFloat) return _mm_movemask_pd(V(a > b));
+#else
+  const auto greater = a > b;
+  uint32_t bits = 0;
+  for (int lane = 0; lane < kLanes<V>; ++lane) bits |= uint32_t(greater[lane]) & 1u << lane;
+  return bits;
+#endif
+}
+
+template <class Visit>
+RCNN_INLINE void for_each_bit(uint32_t bits, Visit visit) {
+  for (; bits; bits &= bits - 1) visit(__builtin_ctz(bits));
+}
+
+// Folds the lanes from first to last.
+template <class V, class Combine>
+RCNN_INLINE Lane<V> fold_lanes(V vector, Combine combine) {
+  Lane<V> result = vector[0];
+  for (int lane = 1; lane < kLanes<V>; ++lane) result = combine(result, vector[lane]);
+  return result;
+}
+
+// Lane i of the result is lane `Pattern::source(i)` of `a` followed by `b`.
+template <class Pattern, class V, int... I>
+RCNN_INLINE V shuffle(V a, V b, std::integer_sequence<int, I...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Pattern::source(I)...);
+#else
+  return __builtin_shuffle(a, b, Indices<V>{Pattern::source(I)...});
+#endif
+}
+template <class Pattern, class V>
+RCNN_INLINE V shuffle(V a, V b) {
+  return shuffle<Pattern>(a, b, std::make_integer_sequence<int, kLanes<V>>{});
+}
+
+template <int First>
+struct EverySecond {
+  static constexpr int source(int lane) { return 2 * lane + First; }
+};
+
+// One box per lane, from up to `count` consecutive boxes. Other lanes hold empty boxes.
+template <class T>
+RCNN_INLINE Box<Vec<T>> load_boxes(const Box<T>* boxes, int64_t count) {
+  using V = Vec<T>;
+  using Even = EverySecond<0>;
+  using Odd = EverySecond<1>;
+  const T* values = reinterpret_cast<const T*>(boxes);
+  V part[4] = {};
+  for (int i = 0; i < 4; ++i) {
+    const int64_t left = 4 * count - i * kLanes<V>;
+    if (left > 0) part[i] = load_first<V>(values + i * kLanes<V>, left);
+  }
+  const V xs[2] = {shuffle<Even>(part[0], part[1]), shuffle<Even>(part[2], part[3])};
+  const V ys[2] = {shuffle<Odd>(part[0], part[1]), shuffle<Odd>(part[2], part[3])};
+  return {shuffle<Even>(xs[0], xs[1]), shuffle<Even>(ys[0], ys[1]), shuffle<Odd>(xs[0], xs[1]),
+          shuffle<Odd>(ys[0], ys[1])};
+}
+
+template <class V>
+RCNN_INLINE Box<Lane<V>> box_in_lane(const Box<V>& boxes, int lane) {
+  return {boxes.x1[lane], boxes.y1[lane], boxes.x2[lane], boxes.y2[lane]};
+}
+
+template <class V>
+RCNN_INLINE void set_lane(Box<V>& boxes, int lane, const Box<Lane<V>>& box) {
+  boxes.x1[lane] = box.x1;
+  boxes.y1[lane] = box.y1;
+  boxes.x2[lane] = box.x2;
+  boxes.y2[lane] = box.y2;
+}
+
+// The same box in every lane.
+template <class T>
+RCNN_INLINE SizedBox<Vec<T>> broadcast(const SizedBox<T>& one) {
+  using V = Vec<T>;
+  return {{splat<V>(one.box.x1), splat<V>(one.box.y1), splat<V>(one.box.x2), splat<V>(one.box.y2)},
+          splat<V>(one.area)};
+}
+
+}  // namespace rcnn

@@ -1,0 +1,133 @@
+// How a RoI is cut into bins, one axis at a time. Pixel i of a map is the point i.
+#pragma once
+
+#include "geometry/scalar.h"
+
+namespace rcnn {
+
+struct PixelRange {
+  int begin, end;
+};
+
+struct BinOptions {
+  int sampling_ratio;  // samples per bin along an axis; not positive: about one per pixel
+  bool aligned;        // shift by half a pixel, and let a RoI be smaller than a pixel
+};
+
+// RoIAlign (He et al. 2017, section 3): a bin is the mean of evenly spaced bilinear samples.
+template <class T>
+class AlignAxis {
+ public:
+  AlignAxis() = default;
+  RCNN_INLINE AlignAxis(T low, T high, T scale, int bins, int size, BinOptions options)
+      : size_(size), adaptive_(options.sampling_ratio <= 0) {
+    const T shift = options.aligned ? T(0.5) : T(0);
+    start_ = low * scale - shift;
+    const T extent = (high * scale - shift) - start_;
+    bin_size_ = (options.aligned ? extent : larger(extent, T(1))) / T(bins);
+    samples_ = adaptive_ ? larger(T(ceil(bin_size_)), T(0)) : T(options.sampling_ratio);
+  }
+
+  // Calls `visit(low pixel, its weight, high pixel, its weight)` for each sample of `bin` that is
+  // on the map. Weights include the division by the sample count.
+  template <class Visit>
+  RCNN_INLINE void for_each_sample(int bin, Visit visit) const {
+    for_each_sample_between(bin, T(-1), T(size_), visit);
+  }
+
+  // What `pixel` contributes to `bin`.
+  RCNN_INLINE T weight(int bin, int pixel) const {
+    T total = 0;
+    for_each_sample_between(bin, T(pixel - 1), T(pixel + 1), [&](int low, T a, int high, T b) {
+      total += (low == pixel ? a : T(0)) + (high == pixel ? b : T(0));
+    });
+    return total;
+  }
+
+  // Holds every pixel that has a weight in some bin.
+  RCNN_INLINE PixelRange footprint(int bins) const {
+    const T end = start_ + T(bins) * bin_size_;
+    return {int(clamp_index(smaller(start_, end) - 1, T(0), T(size_ - 1))),
+            int(clamp_index(larger(start_, end) + 3, T(1), T(size_)))};
+  }
+
+ private:
+  // May visit samples outside [from, to] too.
+  template <class Visit>
+  RCNN_INLINE void for_each_sample_between(int bin, T from, T to, Visit visit) const {
+    const T origin = start_ + T(bin) * bin_size_;
+    T first = 0, count = samples_;
+    if (adaptive_ && samples_ > 4) {
+      // Skipping to the range bounds the work for a huge RoI. Samples are over 0.5 apart.
+      const T step = bin_size_ / samples_;
+      first = clamp_index(T(floor((from - origin) / step)) - 1, T(0), samples_);
+      const T last = clamp_index(T(ceil((to - origin) / step)) + 1, T(0), samples_);
+      count = clamp_index(last - first, T(0), 2 * (to - from) + 4);
+    }
+    const T share = 1 / samples_;
+    for (int i = 0; i < int(count); ++i) {
+      const T position = origin + (first + T(i) + T(0.5)) * bin_size_ / samples_;
+      if (!(position >= -1 && position <= T(size_))) continue;
+      const T inside = clamp_index(position, T(0), T(size_ - 1));
+      const int low = int(inside);
+      const T fraction = inside - T(low);
+      visit(low, (1 - fraction) * share, smaller(low + 1, size_ - 1), fraction * share);
+    }
+  }
+
+  T start_, bin_size_, samples_;
+  int size_;
+  bool adaptive_;
+};
+
+// RoIPool (Girshick 2015, section 2.1): corners are rounded to pixels, both of them inclusive, and
+// a bin is the maximum over the pixels it touches.
+template <class T>
+class PoolAxis {
+ public:
+  PoolAxis() = default;
+  RCNN_INLINE PoolAxis(T low, T high, T scale, int bins, int size, BinOptions)
+      : start_(T(round(low * scale))),
+        bin_size_(larger(T(round(high * scale)) - start_ + 1, T(1)) / T(bins)),
+        size_(size) {}
+
+  RCNN_INLINE PixelRange window(int bin) const {
+    return {on_map(T(floor(T(bin) * bin_size_))), on_map(T(ceil(T(bin + 1) * bin_size_)))};
+  }
+
+  // 1 if `pixel` can be the maximum of `bin`.
+  RCNN_INLINE T weight(int bin, int pixel) const {
+    const PixelRange range = window(bin);
+    return T(pixel >= range.begin && pixel < range.end);
+  }
+
+  RCNN_INLINE PixelRange footprint(int bins) const {
+    return {window(0).begin, window(bins - 1).end};
+  }
+
+ private:
+  RCNN_INLINE int on_map(T offset) const {
+    return int(clamp_index(start_ + offset, T(0), T(size_)));
+  }
+
+  T start_, bin_size_;
+  int size_;
+};
+
+// The maximum of a bin, its first on a tie, and the pixel that holds it. NaN never wins.
+template <class V, class Index>
+struct RunningMax {
+  V value;
+  Index pixel;
+
+  static RCNN_INLINE RunningMax start(bool empty_bin) {
+    return {splat<V>(empty_bin ? 0 : -kLargest<Lane<V>>), splat<Index>(-1)};
+  }
+
+  RCNN_INLINE void offer(V candidate, Lane<Index> at) {
+    pixel = candidate > value ? splat<Index>(at) : pixel;
+    value = larger(candidate, value);
+  }
+};
+
+}  // namespace rcnn

@@ -1,0 +1,39 @@
+// The boxes, scores and groups that every form of NMS takes.
+#pragma once
+
+#include "kernels/nms.h"
+#include "ops/checks.h"
+
+namespace rcnn::ops {
+
+struct Candidates {
+  Tensor boxes, scores;
+  std::optional<Tensor> idxs;
+
+  // `boxes_shape` is [*, 4] or [*, *, 4].
+  void check(Sizes boxes_shape) const {
+    const Arguments arguments("boxes", boxes);
+    arguments.check("boxes", boxes, Numbers::kReal, boxes_shape);
+    const Sizes shape = boxes.sizes().slice(0, boxes_shape.size() - 1);
+    arguments.check("scores", scores, Numbers::kReal, shape);
+    if (idxs) arguments.check("idxs", *idxs, Numbers::kRealOrBool, shape);
+    RCNN_CHECK(shape.back() <= kMaxCandidates, "boxes has shape ", boxes.sizes(),
+               ", expected at most ", kMaxCandidates, " boxes in an image");
+  }
+
+  void make_dense(Workspace& workspace, ScalarType box_type, ScalarType score_type) {
+    boxes = workspace.dense(boxes, box_type);
+    scores = workspace.dense(scores, score_type);
+    if (!idxs) return;
+    // Detectors often keep class ids in a float column. Equal ids have equal bits, once -0 is 0.
+    if (is_floating(idxs->scalar_type())) {
+      const Tensor ids = workspace.dense(*idxs, ScalarType::Double);
+      const Tensor zero = workspace.zeros({}, ScalarType::Double);
+      idxs = workspace.dense(torch::stable::subtract(zero, ids), ScalarType::Double);
+    } else {
+      idxs = workspace.dense(*idxs, ScalarType::Long);
+    }
+  }
+};
+
+}  // namespace rcnn::ops

@@ -1,0 +1,92 @@
+#include "kernels/smooth_l1_loss.h"
+
+#include "ops/checks.h"
+#include "ops/registry.h"
+
+namespace rcnn::ops {
+namespace {
+
+// torch's promotion, for a floating `a`.
+ScalarType promote(ScalarType a, ScalarType b) {
+  return a == b || !is_floating(b) ? a : computing_type(a, b);
+}
+
+// Sets the weight's run and count. A weight that is broadcast along a middle dimension has no such
+// description, and is spelled out.
+Tensor fit_weight(Workspace& workspace, const Tensor& weight, Sizes shape, ScalarType type,
+                  SmoothL1Params& p) {
+  const Sizes sizes = weight.sizes();
+  bool broadcasts = sizes.size() <= shape.size(), has_gap = false;
+  int64_t span = 1;
+  p.weight_run = p.weight_count = 1;
+  for (size_t back = 1; broadcasts && back <= sizes.size(); ++back) {
+    const int64_t own = sizes[sizes.size() - back], full = shape[shape.size() - back];
+    broadcasts = own == full || own == 1;
+    if (own != 1) has_gap |= span != p.weight_run * p.weight_count;
+    if (own == 1 && p.weight_count == 1) p.weight_run *= full;
+    p.weight_count *= own;
+    span *= full;
+  }
+  RCNN_CHECK(broadcasts, "weight has shape ", sizes, ", expected one that broadcasts to ", shape);
+  if (!has_gap) return workspace.dense(weight, type);
+  p.weight_run = 1;
+  p.weight_count = p.count;
+  Tensor full = workspace.empty(shape, type);
+  return torch::stable::copy_(full, weight);
+}
+
+// The loss, or the gradient of `input` if `grad` is given.
+Tensor run(std::optional<Tensor> grad, Tensor input, Tensor target, std::optional<Tensor> weight,
+           double beta, const std::string& reduction) {
+  RCNN_CHECK_OPTION(reduction == "mean" || reduction == "sum" || reduction == "none",
+                    "reduction is '", reduction, "', expected 'none', 'mean' or 'sum'");
+  check_at_least("beta", beta, 0);
+  const bool reduce = reduction != "none";
+  const Arguments arguments("input", input);
+  arguments.check("input", input, Numbers::kFloating);
+  const Sizes shape = input.sizes(), loss_shape = reduce ? Sizes() : shape;
+  arguments.check("target", target, Numbers::kReal, shape);
+  if (weight) arguments.check("weight", *weight, Numbers::kRealOrBool);
+  if (grad) arguments.check("grad", *grad, Numbers::kFloating, loss_shape);
+
+  ScalarType type = promote(input.scalar_type(), target.scalar_type());
+  if (weight) type = promote(type, weight->scalar_type());
+  if (grad) type = promote(type, grad->scalar_type());
+  Workspace workspace(input);
+  SmoothL1Params p{};
+  p.count = input.numel();
+  if (weight) weight = fit_weight(workspace, *weight, shape, type, p);
+  if (p.count == 0) return workspace.zeros(grad ? shape : loss_shape, type);
+
+  const Tensor result = workspace.empty(grad ? shape : loss_shape, type);
+  input = workspace.dense(input, type);
+  target = workspace.dense(target, type);
+  if (grad) grad = workspace.dense(*grad, type);
+  p.dtype = kernel_dtype(type);
+  p.input = input_data(input);
+  p.target = input_data(target);
+  p.weight = input_data(weight);
+  p.beta = beta;
+  p.reduce = reduce;
+  p.divisor = reduction == "mean" ? p.count : 1;
+  p.upstream = input_data(grad);
+  p.result = output_data(result);
+  grad ? rcnn::smooth_l1_loss_backward(p, workspace) : rcnn::smooth_l1_loss(p, workspace);
+  return result;
+}
+
+Tensor smooth_l1_loss(Tensor input, Tensor target, std::optional<Tensor> weight, double beta,
+                      std::string reduction) {
+  return run(std::nullopt, input, target, weight, beta, reduction);
+}
+
+Tensor smooth_l1_loss_backward(Tensor grad, Tensor input, Tensor target,
+                               std::optional<Tensor> weight, double beta, std::string reduction) {
+  return run(grad, input, target, weight, beta, reduction);
+}
+
+RCNN_REGISTER(smooth_l1_loss);
+RCNN_REGISTER(smooth_l1_loss_backward);
+
+}  // namespace
+}  // namespace rcnn::ops

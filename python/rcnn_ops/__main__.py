@@ -1,0 +1,3 @@
+from rcnn_ops.cli import main
+
+main()

@@ -1,0 +1,69 @@
+"""Loads the native libraries, and remembers why one did not load."""
+
+import ctypes
+import importlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+_REINSTALL = (
+    "Reinstall with `pip install --force-reinstall --no-deps .` in rcnn_ops's source folder"
+)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """The kernels for one device type: a loaded library, or the problem that prevents one."""
+
+    name: str
+    library: ctypes.CDLL | None = None
+    problem: str | None = None
+
+
+def host() -> ModuleType:
+    """The pybind11 module."""
+    return importlib.import_module("rcnn_ops._host")
+
+
+def library_path(name: str) -> Path:
+    return Path(str(host().__file__)).with_name(f"librcnn_{name}.so")
+
+
+def _instruction_set() -> str:
+    usable = host().instruction_sets()
+    wanted = os.environ.get("RCNN_OPS_ISA") or usable[0]
+    if wanted not in usable:
+        raise LookupError(
+            f"RCNN_OPS_ISA is {wanted!r}, expected one of {usable} on this processor."
+        )
+    return str(wanted)
+
+
+def _cuda() -> str:
+    if not host().cuda_architectures:
+        raise LookupError(
+            "rcnn_ops was built without CUDA. Install the CUDA toolkit and put nvcc on PATH. "
+            f"{_REINSTALL}."
+        )
+    if torch.version.cuda is None:
+        raise LookupError(f"torch {torch.__version__} has no CUDA. Install a CUDA build of torch.")
+    return "cuda"
+
+
+def _load(device: str) -> Backend:
+    try:
+        name = _instruction_set() if device == "CPU" else _cuda()
+        library = ctypes.CDLL(str(library_path(name)))
+    except LookupError as error:
+        return Backend("none", problem=str(error))
+    except (ImportError, OSError) as error:
+        return Backend("none", problem=f"{error}. {_REINSTALL}, with torch 2.10 or later.")
+    library.rcnn_ops_attach()
+    return Backend(name, library)
+
+
+BACKENDS = {device: _load(device) for device in ("CPU", "CUDA")}
+"""By dispatch key."""

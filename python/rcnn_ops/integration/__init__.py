@@ -1,0 +1,1 @@
+"""Switching torchvision code over, and ONNX export. Their packages are imported on use."""

@@ -1,0 +1,1 @@
+"""One module per op: its schema, fake kernel, gradient, function and `nn.Module`."""

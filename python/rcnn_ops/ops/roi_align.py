@@ -1,0 +1,97 @@
+"""RoIAlign (He et al. 2017)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.jit.annotations import BroadcastingList2
+
+from rcnn_ops.ops import _roi
+from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, define
+
+
+def _fake(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *rest: Any) -> Tensor:
+    return _roi.new_maps(input, (rois.shape[0], input.shape[1], height, width), rest[-1])
+
+
+def _save(ctx: Any, _: Tensor, input: Tensor, rois: Tensor, scale: float, *rest: Any) -> None:
+    ctx.save_for_backward(rois)
+    sampling_ratio, aligned = rest[2:4]
+    layout = _roi.is_channels_last(input)
+    ctx.options = (_roi.map_sizes([input]), scale, sampling_ratio, aligned, layout)
+
+
+roi_align_op = define(
+    "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt height, SymInt width,"
+    " int sampling_ratio, bool aligned, bool channels_last) -> Tensor",
+    _fake,
+    Gradient(_save, lambda ctx, grad: (_backward(grad, *ctx.saved_tensors, *ctx.options),)),
+)
+_backward = define(
+    "roi_align_backward(Tensor grad, Tensor rois, SymInt[] map_sizes, float spatial_scale,"
+    " int sampling_ratio, bool aligned, bool channels_last) -> Tensor",
+    lambda grad, rois, sizes, *rest: _roi.new_map_gradients(grad, sizes, rest[-1])[0],
+    FIRST_ORDER_ONLY,
+)
+
+
+@torch.fx.wrap
+def roi_align(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: BroadcastingList2[int],  # type: ignore[valid-type]
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Resamples regions of a feature map, bilinearly, to one size.
+
+    Args:
+        input: `[N, C, H, W]`, with any strides.
+        boxes: `[K, 5]` rows of batch index and box, or one `[L, 4]` tensor per image. Index -1
+            marks padding, which gives zeros. A non-finite row gives NaN.
+        output_size: one side, or `(height, width)`.
+        spatial_scale: from box coordinates to the map's, such as 1 / 16.
+        sampling_ratio: samples per bin along each axis; if not positive, about one per pixel.
+        aligned: whether pixel centres are at half-integer box coordinates.
+
+    Returns:
+        `[K, C, height, width]` of `input`'s dtype, channels-last if `input` is.
+    """
+    rois, layout = _roi.as_rois(boxes), _roi.is_channels_last(input)
+    if not torch.jit.is_scripting():
+        height, width = _roi.as_pair(output_size)
+        return roi_align_op(
+            input, rois, spatial_scale, height, width, sampling_ratio, aligned, layout
+        )
+    return torch.ops.rcnn_ops.roi_align(
+        input, rois, spatial_scale, output_size[0], output_size[1], sampling_ratio, aligned, layout
+    )
+
+
+class RoIAlign(nn.Module):
+    """`roi_align` as a module."""
+
+    def __init__(
+        self,
+        output_size: int | tuple[int, int],
+        spatial_scale: float,
+        sampling_ratio: int,
+        aligned: bool = False,
+    ) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = float(spatial_scale)
+        self.sampling_ratio = sampling_ratio
+        self.aligned = aligned
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_align(
+            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
+            f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
+        )

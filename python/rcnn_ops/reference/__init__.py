@@ -1,0 +1,22 @@
+"""Plain, slow versions of the ops, on CPU tensors: the oracle of the tests.
+
+They share no code with the kernels, check no arguments, and are never used as a fallback.
+Gradients come from autograd.
+"""
+
+from rcnn_ops.reference.box_iou import box_iou, box_iou_loss, paired_box_iou
+from rcnn_ops.reference.nms import nms, nms_padded
+from rcnn_ops.reference.roi_align import roi_align
+from rcnn_ops.reference.roi_pool import roi_pool
+from rcnn_ops.reference.smooth_l1_loss import smooth_l1_loss
+
+__all__ = [
+    "box_iou",
+    "box_iou_loss",
+    "nms",
+    "nms_padded",
+    "paired_box_iou",
+    "roi_align",
+    "roi_pool",
+    "smooth_l1_loss",
+]
