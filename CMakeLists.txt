@@ -20,7 +20,7 @@ endfunction()
 add_cpu_library(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_cpu_library(avx2 -mavx2 -mf16c)
-  add_cpu_library(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c)
+  add_cpu_library(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mf16c -mprefer-vector-width=512)
 endif()
 
 if(RCNN_OPS_CUDA)

@@ -114,7 +114,7 @@ def measure(case: Case, device: torch.device, rounds: int, bandwidth: float) -> 
     torch.manual_seed(0)
     copies = [case.make_inputs()]
     budget = 4 << 20 if device.type == "cpu" else 200 << 20
-    copies += [case.make_inputs() for _ in range(min(15, budget // size_in_bytes(copies[0])))]
+    copies += [case.make_inputs() for _ in range(min(63, budget // size_in_bytes(copies[0])))]
     copies = tree_map_only(Tensor, lambda tensor: tensor.detach().to(device), copies)
     ours, peer = (
         [_bind(run, inputs, case.backward) for inputs in copies] for run in (case.ours, case.peer)

@@ -3,7 +3,15 @@
 import torch
 from torch import Tensor
 
+import rcnn_ops
+
 HEIGHT, WIDTH = 800, 1344
+STRIDES = [4, 8, 16, 32, 64]
+GRIDS = [(-(-HEIGHT // stride), -(-WIDTH // stride)) for stride in STRIDES]
+
+
+def cell_anchors() -> list[Tensor]:
+    return [rcnn_ops.make_cell_anchors([8 * stride]) for stride in STRIDES]
 
 
 def _corners(centres: Tensor, sizes: Tensor) -> Tensor:

@@ -33,7 +33,8 @@ def _duration(timing: Timing) -> str:
     value, unit = (
         (timing.median * 1e6, "µs") if timing.median < 1e-3 else (timing.median * 1e3, "ms")
     )
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit} ±{timing.spread / 2:.0%}"
+    decimals = 0 if value >= 100 else 1 if value >= 10 else 2
+    return f"{value:,.{decimals}f} {unit} ±{timing.spread / 2:.0%}"
 
 
 def row(result: Result) -> str:

@@ -12,7 +12,7 @@ get_filename_component(CSRC "${CMAKE_CURRENT_LIST_DIR}/../csrc" ABSOLUTE)
 include_directories("${CSRC}")
 
 # Without fused multiply-adds, every instruction set and the GPU round alike.
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-math-errno;-Wall;-Wextra>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-math-errno;-fno-trapping-math;-Wall;-Wextra>")
 
 # Only torch's headers are needed: the ops use its stable ABI, as of 2.10.
 execute_process(

@@ -27,6 +27,20 @@ def _sparse(count: int) -> tuple[Tensor, Tensor, float]:
     return boxes, inputs.distinct_scores(count), 0.5
 
 
+def _batch(images: int, count: int) -> tuple[Tensor, ...]:
+    columns = zip(*(_grouped(count, 80)[:3] for _ in range(images)), strict=True)
+    return tuple(torch.stack(column) for column in columns)
+
+
+def _padded(boxes: Tensor, scores: Tensor, idxs: Tensor) -> Tensor:
+    return rcnn_ops.nms_padded(boxes, scores, 0.5, 300, idxs)[0]
+
+
+def _one_by_one(*batch: Tensor) -> Tensor:
+    images = zip(*batch, strict=True)
+    return torch.stack([torchvision.ops.batched_nms(*image, 0.5)[:300] for image in images])
+
+
 def cases() -> Iterator[Case]:
     plain = rcnn_ops.nms, torchvision.ops.nms
     yield Case("NMS, 100 boxes", partial(_candidates, 100, 0.5), *plain, 4)
@@ -37,3 +51,5 @@ def cases() -> Iterator[Case]:
     yield Case(
         "Batched NMS, 20,000 boxes, 80 groups", partial(_grouped, 20_000, 80), *batched, 15, 5
     )
+    name = "Padded NMS, 8 x 8,400 boxes, 80 groups, best 300"
+    yield Case(name, partial(_batch, 8, 8400), _padded, _one_by_one)

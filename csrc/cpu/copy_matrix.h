@@ -49,8 +49,8 @@ void copy_transposing(Matrix<To> to, Matrix<const From> from, int64_t rows, int6
                     width = smaller<int64_t>(L, columns - j);
       const From* source = from.at(i, j);
       To* target = to.at(i, j);
-      V block[L];
       if (height == L && width == L) {
+        V block[L];
 #pragma GCC unroll 16
         for (int k = 0; k < L; ++k) block[k] = load<V>(source + k * from.row_stride);
         transpose(block);
@@ -64,6 +64,7 @@ void copy_transposing(Matrix<To> to, Matrix<const From> from, int64_t rows, int6
           }
         }
       } else {
+        V block[L];
         for (int k = 0; k < L; ++k) {
           block[k] = k < height ? load_first<V>(source + k * from.row_stride, width) : V{};
         }

@@ -8,54 +8,41 @@ namespace {
 
 constexpr double kCandidateCost = 100;
 
-// The boxes kept so far, while they are few enough for a scan to beat a tree.
-template <class T>
-class KeptList {
- public:
-  static constexpr int L = kLanes<Vec<T>>, kCapacity = 48 * L;
-
-  int size() const { return size_; }
-  SizedBox<T> operator[](int i) const { return sized(box_in_lane(vectors_[i / L].box, i % L)); }
-
-  RCNN_INLINE bool suppresses(const SizedBox<Vec<T>>& box, Vec<T> threshold) const {
-    for (int v = 0; v * L < size_; ++v) {
-      if (lanes_greater(iou(vectors_[v], box), threshold)) return true;
-    }
-    return false;
-  }
-
-  // Fills all the remaining lanes: a vector load just after a one-lane store would stall.
-  RCNN_INLINE void add(const SizedBox<Vec<T>>& box) {
-    SizedBox<Vec<T>>& last = vectors_[size_ / L];
-    if (size_ % L == 0) last = box;
-    const auto old = lane_numbers<Vec<T>>() < size_ % L;
-    last = {{old ? last.box.x1 : box.box.x1, old ? last.box.y1 : box.box.y1,
-             old ? last.box.x2 : box.box.x2, old ? last.box.y2 : box.box.y2},
-            old ? last.area : box.area};
-    ++size_;
-  }
-
- private:
-  SizedBox<Vec<T>> vectors_[kCapacity / L];
-  int size_ = 0;
-};
-
 // Greedy NMS on boxes in rank order. Calls `keep(position)` at most `limit` times.
+//
+// A vector of candidates is compared with every kept box, which needs no branch that is hard to
+// predict. Once the kept boxes are too many for that, a tree of the remaining candidates takes
+// over.
 template <class T, class Keep>
 void suppress(const Box<T>* boxes, int64_t count, T threshold, int64_t limit, Keep keep) {
-  KeptList<T> list;
+  using V = Vec<T>;
+  constexpr int L = kLanes<V>, kMostScanned = 24 * L;
+  SizedBox<T> kept[kMostScanned + L];
+  int kept_count = 0;
   int64_t next = 0;
-  for (; next < count && list.size() < list.kCapacity; ++next) {
-    const SizedBox<Vec<T>> box = broadcast(sized(boxes[next]));
-    if (list.suppresses(box, splat<Vec<T>>(threshold))) continue;
-    list.add(box);
-    keep(next);
-    if (--limit == 0) return;
+  for (; next < count && kept_count < kMostScanned; next += L) {
+    const SizedBox<V> candidates = sized(load_boxes(boxes + next, count - next));
+    const auto not_above = [&](V overlap) { return ~lanes_greater(overlap, splat<V>(threshold)); };
+    uint32_t alive = (1u << smaller<int64_t>(L, count - next)) - 1;
+    for (int first = 0; first < kept_count && alive; first += 64) {
+      V most{};
+      for (int i = first; i < smaller(kept_count, first + 64); ++i) {
+        most = larger(most, iou(broadcast(kept[i]), candidates));
+      }
+      alive &= not_above(most);
+    }
+    while (alive) {
+      const int64_t position = next + __builtin_ctz(alive);
+      keep(position);
+      if (--limit == 0) return;
+      kept[kept_count] = sized(boxes[position]);
+      alive &= (alive - 1) & not_above(iou(broadcast(kept[kept_count++]), candidates));
+    }
   }
-  if (next == count) return;
+  if (next >= count) return;
 
   BoxTree<T> tree(boxes + next, count - next, threshold);
-  for (int i = 0; i < list.size(); ++i) tree.suppress_with(list[i]);
+  for (int i = 0; i < kept_count; ++i) tree.suppress_with(kept[i]);
   for (int64_t i = next; i < count; ++i) {
     if (tree.is_suppressed(i - next)) continue;
     keep(i);

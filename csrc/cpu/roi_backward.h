@@ -6,6 +6,19 @@
 
 namespace rcnn {
 
+// A task visits a short piece of each RoI's bins, too short for the hardware to see coming.
+template <class S>
+RCNN_INLINE void prefetch_bins(const RoiParams& p, const S* data, int64_t roi, int64_t channel,
+                               int count) {
+  if (!data) return;
+  const int runs = p.pooled_channels_last ? p.bins() : 1;
+  const int64_t length = count * p.channel_stride();
+  data += p.pooled_offset(roi, channel);
+  for (int run = 0; run < runs; ++run, data += p.channels) {
+    for (int64_t i = 0; i < length; i += 64 / sizeof(S)) __builtin_prefetch(data + i, 0, 2);
+  }
+}
+
 // Lanes is a vector, or a scalar for maps with too few channels to fill one.
 template <class Method, class S, class Lanes>
 void spread_to_maps(const RoiParams& p) {
@@ -31,7 +44,11 @@ void spread_to_maps(const RoiParams& p) {
       std::fill_n(slab, map.pixels() * L, T(0));
       if (count < L) std::fill_n(tile.data(), int64_t{p.bins()} * L, T(0));
       const PlaneView<T> sums = {slab, int64_t{map.width} * L, L, 1, map.height, map.width};
-      for (const int64_t roi : plan.planes[plane].rois) {
+      const std::vector<int64_t>& rois = plan.planes[plane].rois;
+      for (size_t i = 0; i < rois.size(); ++i) {
+        const int64_t roi = rois[i], next = rois[smaller(i + 1, rois.size() - 1)];
+        prefetch_bins(p, static_cast<const S*>(p.pooled), next, channel, count);
+        prefetch_bins(p, p.argmax, next, channel, count);
         Method::template spread<Lanes, S>(p, plan.entries[roi], roi, channel, count, sums,
                                           tile.data());
       }

@@ -19,7 +19,9 @@ struct Tile {
 template <class Method, class S>
 class RoiForward {
  public:
-  explicit RoiForward(const RoiParams& params) : p_(params), plan_(params) {}
+  explicit RoiForward(const RoiParams& params) : p_(params), plan_(params) {
+    plan_.sort_by_place();
+  }
 
   void run() const {
     std::vector<int64_t> packed_planes, direct_rois;
@@ -40,7 +42,7 @@ class RoiForward {
     const int64_t slabs = ceil_div(p_.channels, kSlab), spans = ceil_div(p_.channels, kSpan);
     const int64_t packed_tasks = packed_planes.size() * slabs;
     const int64_t direct_items = direct_rois.size() * spans, piece = ceil_div(direct_items + 1, 32);
-    if (packed_tasks > 1 && !p_.pooled_channels_last) fault_in_output();
+    fault_in_output();
     share_tasks(packed_tasks + ceil_div(direct_items, piece), cost, [&](TaskQueue& queue) {
       const int64_t tile_size =
           p_.bins() * smaller<int64_t>(4 * L, ceil_div(p_.channels, kSlab) * kSlab);
@@ -58,6 +60,7 @@ class RoiForward {
           pool_direct(direct_rois[item / spans], item % spans * kSpan, tile);
         }
       }
+      finish_streaming();
     });
   }
 
@@ -66,7 +69,7 @@ class RoiForward {
   using V = Vec<T>;
   using Index = Lane<Indices<T>>;
   static constexpr int L = kLanes<V>, kSlabVectors = Method::kSlabVectors;
-  static constexpr int kSlab = kSlabVectors * L, kSpan = 256;
+  static constexpr int kSlab = kSlabVectors * L, kSpan = 256, kStagedBytes = 16 << 10;
 
   bool pays_to_pack(int64_t plane) const {
     if (plan_.planes[plane].rois.empty() || p_.channels < 4) return false;
@@ -75,7 +78,7 @@ class RoiForward {
     return plan_.planes[plane].reads * smaller<int64_t>(p_.channels, L) > 8.0 * map.pixels();
   }
 
-  // Every slab's task writes all over the output. Were it untouched, the threads would meet at
+  // Every task writes all over the output. Were it untouched, the threads would meet at
   // each page, and all of them would zero it.
   void fault_in_output() const {
     constexpr int64_t kPage = 4096, kHugePage = 2 << 20;
@@ -132,11 +135,21 @@ class RoiForward {
             Tile<T> tile) const {
     constexpr int kWidth = N * kLanes<Lanes>;
     Method::template pool<Lanes, N>(plan_.entries[roi].y, plan_.entries[roi].x, map, tile);
-    copy_matrix<V, S, T>(view_bins(p_, static_cast<S*>(p_.pooled), roi, channel),
-                         {tile.values, kWidth, 1}, p_.bins(), count);
+    write<V>(view_bins(p_, static_cast<S*>(p_.pooled), roi, channel), tile.values, kWidth, count);
     if (!tile.argmax) return;
-    copy_matrix<Indices<V>, int32_t, Index>(view_bins(p_, p_.argmax, roi, channel),
-                                            {tile.argmax, kWidth, 1}, p_.bins(), count);
+    write<Indices<V>>(view_bins(p_, p_.argmax, roi, channel), tile.argmax, kWidth, count);
+  }
+
+  template <class Via, class Stored>
+  void write(Matrix<Stored> out, const Lane<Via>* tile, int width, int count) const {
+    alignas(64) Stored staged[kStagedBytes / sizeof(Stored)];
+    const int64_t bytes = int64_t{p_.bins()} * count * sizeof(Stored);
+    const bool whole_lines = (reinterpret_cast<uintptr_t>(out.data) | bytes) % 64 == 0;
+    const bool stream = outgrows_cache_ && whole_lines && bytes <= kStagedBytes;
+    copy_matrix<Via, Stored, Lane<Via>>(
+        {stream ? staged : out.data, out.row_stride, out.column_stride}, {tile, width, 1},
+        p_.bins(), count);
+    if (stream) stream_lines(out.data, staged, bytes);
   }
 
   void fill(int64_t roi, int64_t begin, int64_t end, T value) const {
@@ -150,7 +163,9 @@ class RoiForward {
   }
 
   const RoiParams& p_;
-  const RoiPlan<Method, T> plan_;
+  RoiPlan<Method, T> plan_;
+  const bool outgrows_cache_ =
+      !p_.pooled_channels_last && p_.pooled_offset(p_.roi_count, 0) * sizeof(S) > 32 << 20;
 };
 
 template <template <class> class Method>

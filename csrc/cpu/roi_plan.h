@@ -1,6 +1,7 @@
 // The RoIs of a call, cut into bins once and grouped by the map they lie on.
 #pragma once
 
+#include <algorithm>
 #include <sstream>
 #include <stdexcept>
 #include <vector>
@@ -21,6 +22,7 @@ struct RoiPlan {
   struct Entry {
     RoiState state;
     int64_t plane;  // level * images + image
+    int64_t place;  // near for RoIs that are near on the map
     typename Method::Bins y, x;
   };
 
@@ -41,8 +43,13 @@ struct RoiPlan {
         const auto roi = read_roi<Method::template Axis, T>(p, i);
         entries[i].state = roi.state;
         if (roi.state != RoiState::kValid) continue;
+        const PixelRange rows = roi.y.footprint(p.bin_rows),
+                         columns = roi.x.footprint(p.bin_columns);
+        const int64_t place =
+            int64_t{(rows.begin + rows.end) / 32} << 32 | (columns.begin + columns.end);
         entries[i] = {roi.state,
                       roi.level * p.images + roi.image,
+                      place,
                       {roi.y, p.bin_rows},
                       {roi.x, p.bin_columns}};
       }
@@ -55,6 +62,15 @@ struct RoiPlan {
       planes[entry.plane].rois.push_back(i);
       planes[entry.plane].reads += own_reads;
       reads += own_reads;
+    }
+  }
+
+  // Neighbours then find their pixels in cache.
+  void sort_by_place() {
+    for (Plane& plane : planes) {
+      std::sort(plane.rois.begin(), plane.rois.end(), [&](int64_t a, int64_t b) {
+        return std::pair(entries[a].place, a) < std::pair(entries[b].place, b);
+      });
     }
   }
 
@@ -80,13 +96,8 @@ struct PlaneView {
 template <class S>
 PlaneView<S> view_plane(const RoiParams& p, int64_t plane, int64_t channel) {
   const FeatureMap& map = p.maps[plane / p.images];
-  S* data = static_cast<S*>(map.data) + plane % p.images * map.image_stride;
-  return {data + channel * map.channel_stride,
-          map.row_stride,
-          map.column_stride,
-          map.channel_stride,
-          map.height,
-          map.width};
+  S* data = static_cast<S*>(map.data) + map.offset(plane % p.images, channel, 0, 0);
+  return {data, map.row_stride, map.column_stride, map.channel_stride, map.height, map.width};
 }
 
 // The [bin, channel] matrix of one RoI in `pooled` or `argmax`, from `channel` on.

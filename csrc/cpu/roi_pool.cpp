@@ -71,12 +71,16 @@ struct Pool {
     const Matrix<int32_t> argmax = view_bins(p, p.argmax, roi, channel);
     const uint64_t pixels = sums.pixels();
     // Channels go innermost: neighbouring bins often share a maximum, and would wait on each other.
-    for (int bin = 0, bins = p.bins(); bin < bins; ++bin) {
-      for (int c = 0; c < count; ++c) {
-        const uint64_t pixel = *argmax.at(bin, c);
-        if (pixel < pixels) sums.data[pixel * kLanes<V> + c] += load<T>(upstream.at(bin, c));
+    const auto add_channels = [&](auto channels) {
+      for (int bin = 0, bins = p.bins(); bin < bins; ++bin) {
+        for (int c = 0; c < int{channels}; ++c) {
+          const uint64_t pixel = uint32_t(*argmax.at(bin, c));
+          if (pixel < pixels) sums.data[pixel * kLanes<V> + c] += load<T>(upstream.at(bin, c));
+        }
       }
-    }
+    };
+    count == kLanes<V> ? add_channels(std::integral_constant<int, kLanes<V>>{})
+                       : add_channels(count);
   }
 };
 

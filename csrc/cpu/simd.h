@@ -43,13 +43,6 @@ using Like = typename VectorOf<T, kLanes<V>>::type;
 template <class V>
 using Indices = Like<std::make_signed_t<Bits<Lane<V>>>, V>;
 
-template <class V>
-RCNN_INLINE Indices<V> lane_numbers() {
-  Indices<V> numbers{};
-  for (int lane = 0; lane < kLanes<V>; ++lane) numbers[lane] = lane;
-  return numbers;
-}
-
 // Loads and stores convert between the stored type and V's lanes, and need no alignment.
 template <class V, class S>
 RCNN_INLINE V load(const S* from) {
@@ -125,6 +118,28 @@ RCNN_INLINE void store_first(S* to, V value, int64_t count) {
   for (int lane = 0; lane < kLanes<V>; ++lane) {
     if (lane < count) to[lane] = padded[lane];
   }
+#endif
+}
+
+// Copies whole, aligned cache lines without first reading them into the cache. The thread calls
+// `finish_streaming` before another may read them.
+inline void stream_lines(void* to, const void* from, int64_t bytes) {
+#if defined(__AVX512F__)
+  for (int64_t i = 0; i < bytes / 64; ++i) {
+    _mm512_stream_si512(static_cast<__m512i*>(to) + i, static_cast<const __m512i*>(from)[i]);
+  }
+#elif defined(__SSE2__)
+  for (int64_t i = 0; i < bytes / 16; ++i) {
+    _mm_stream_si128(static_cast<__m128i*>(to) + i, static_cast<const __m128i*>(from)[i]);
+  }
+#else
+  memcpy(to, from, bytes);
+#endif
+}
+
+inline void finish_streaming() {
+#ifdef __SSE2__
+  _mm_sfence();
 #endif
 }
 

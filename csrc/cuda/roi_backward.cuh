@@ -99,7 +99,7 @@ __device__ __forceinline__ void gather_roi(const RoiParams& p, const Roi<Axis>& 
 }
 
 template <class Method, class S>
-RCNN_KERNEL(kGatherThreads) gather_strips(const __grid_constant__ RoiParams p, const __grid_constant__ StripGrid grid,
+RCNN_KERNEL(kGatherThreads, sizeof(S) == 8 ? 1 : 3) gather_strips(const __grid_constant__ RoiParams p, const __grid_constant__ StripGrid grid,
                    const Footprint* footprints,
                    const Roi<typename Method::template Axis<Compute<S>>>* rois,
                    const RoiRange* ranges) {
@@ -137,8 +137,7 @@ RCNN_KERNEL(kGatherThreads) gather_strips(const __grid_constant__ RoiParams p, c
   }
   __syncthreads();
 
-  S* out = static_cast<S*>(map.data) + image * map.image_stride + row * map.row_stride +
-           first_column * map.column_stride + first_channel * map.channel_stride;
+  S* out = static_cast<S*>(map.data) + map.offset(image, first_channel, row, first_column);
   for (int item = threadIdx.x; item < kSlab * kStrip; item += kGatherThreads) {
     const int c = map.channel_stride == 1 ? item % kSlab : item / kStrip;
     const int x = map.channel_stride == 1 ? item / kSlab : item % kStrip;

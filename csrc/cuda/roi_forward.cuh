@@ -41,7 +41,7 @@ struct QuadReader {
 };
 
 template <class Method, class S, bool Packed>
-RCNN_KERNEL(kPoolThreads) pool_rois(const __grid_constant__ RoiParams p, unsigned slabs, unsigned bin_tiles) {
+RCNN_KERNEL(kPoolThreads, sizeof(S) == 8 ? 1 : 2) pool_rois(const __grid_constant__ RoiParams p, unsigned slabs, unsigned bin_tiles) {
   using T = Compute<S>;
   RCNN_SHARED(values, T[kTileChannels][kTileBins + 1]);
   RCNN_SHARED(argmax, int32_t[Method::kHasArgmax ? kTileChannels : 1][kTileBins + 1]);
@@ -60,8 +60,8 @@ RCNN_KERNEL(kPoolThreads) pool_rois(const __grid_constant__ RoiParams p, unsigne
     // Neighbouring lanes take whichever is closer in memory: channels or bins.
     const int channel = (Packed ? item % quads : item / bins) * kQuad;
     const int bin = Packed ? item / quads : item % bins;
-    const S* data = static_cast<const S*>(map.data) + roi.image * map.image_stride +
-                    (first_channel + channel) * map.channel_stride;
+    const S* data =
+        static_cast<const S*>(map.data) + map.offset(roi.image, first_channel + channel, 0, 0);
     const QuadReader<S, Packed> reader = {
         data, map.channel_stride, map.row_stride, map.column_stride, map.width, channels - channel};
     const Quad<T> quad = Method::pool(roi, (first_bin + bin) / p.bin_columns,

@@ -10,7 +10,8 @@
 #include "cuda/status.h"
 #include "kernels/device.h"
 
-#define RCNN_KERNEL(threads) __global__ void __launch_bounds__(threads)
+// Takes the block size and, optionally, how many blocks a multiprocessor must have registers for.
+#define RCNN_KERNEL(...) __global__ void __launch_bounds__(__VA_ARGS__)
 #define RCNN_SHARED(name, ...) __shared__ std::remove_cv_t<__VA_ARGS__> name
 #define RCNN_DEVICE_ASSERT(condition, message) assert((condition) && message)
 

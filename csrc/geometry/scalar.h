@@ -82,10 +82,25 @@ RCNN_INLINE V ratio(V numerator, V denominator) {
 
 RCNN_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// The float exponentials of libm and CUDA differ in the last bit; rounding from double hides that.
+// libm's and CUDA's exponentials differ in the last bit, and do not vectorise. This one works in
+// double, so that a float result is correctly rounded in all but about one case in 10^7.
 template <class T>
 RCNN_INLINE T exponential(T value) {
-  return T(exp(double(value)));
+  constexpr double kLimit = 708,
+                   kRounder = 0x1.8p52;  // adding it leaves an integer in the low bits
+  constexpr double kLn2High = 0x1.62e42feep-1, kLn2Low = 0x1.a39ef35793c76p-33;
+  const double x = smaller(kLimit, larger(-kLimit, double(value)));
+  const double shifted = x * 1.44269504088896340736 + kRounder, twos = shifted - kRounder;
+  const double rest = (x - twos * kLn2High) - twos * kLn2Low;
+  // Taylor's series to the 13th power, as two chains that the processor runs side by side.
+  double even = 1 / 479001600.0, odd = 1 / 6227020800.0, factorial = 479001600;
+  for (int power = 12; power > 0; power -= 2) {
+    odd = odd * (rest * rest) + 1 / (factorial /= power);
+    even = even * (rest * rest) + 1 / (factorial /= power - 1);
+  }
+  const double series = even + odd * rest;
+  const double result = series * bit_cast<double>((bit_cast<uint64_t>(shifted) + 1023) << 52);
+  return T(result * (value > T(kLimit) ? HUGE_VAL : value < -T(kLimit) ? 0.0 : 1.0));
 }
 
 // atan, to the precision of V's lanes. libm's takes no vectors.

@@ -30,8 +30,8 @@ void describe(std::ostream& out, ScalarType type) { out << torch::headeronly::to
 
 void Arguments::check(const char* name, const Tensor& tensor, Numbers numbers) const {
   RCNN_CHECK(tensor.defined(), name, " is None, expected a tensor");
-  RCNN_CHECK(tensor.is_cpu() == first_.is_cpu() &&
-                 (tensor.is_cpu() || tensor.get_device_index() == first_.get_device_index()),
+  RCNN_CHECK(tensor.is_cpu() ? on_cpu_
+                             : !on_cpu_ && tensor.get_device_index() == first_.get_device_index(),
              name, " is on ", device_name(tensor), ", expected ", device_name(first_), " like ",
              first_name_);
   const ScalarType type = tensor.scalar_type();
@@ -64,6 +64,11 @@ void Arguments::check_boxes(const char* name, const Tensor& boxes, int least_dim
 void check_level_count(const char* name, size_t levels) {
   RCNN_CHECK(levels >= 1 && levels <= kMaxLevels, name, " has ", levels,
              " levels, expected from 1 to ", kMaxLevels);
+}
+
+void check_same_dtype(const char* name, const Tensor& level, const Tensor& first_level) {
+  RCNN_CHECK(level.scalar_type() == first_level.scalar_type(), name, " has levels of dtypes ",
+             first_level.scalar_type(), " and ", level.scalar_type(), ", expected one dtype");
 }
 
 void check_not_nan(const char* name, double value) {

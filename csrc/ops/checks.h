@@ -36,7 +36,8 @@ constexpr int64_t kAny = -1;
 // Checks the tensors of one call, which share the device of the first.
 class Arguments {
  public:
-  Arguments(const char* name, const Tensor& first) : first_name_(name), first_(first) {}
+  Arguments(const char* name, const Tensor& first)
+      : first_name_(name), first_(first), on_cpu_(first.defined() && first.is_cpu()) {}
 
   void check(const char* name, const Tensor& tensor, Numbers numbers) const;
   void check(const char* name, const Tensor& tensor, Numbers numbers, Sizes shape) const;
@@ -47,9 +48,11 @@ class Arguments {
  private:
   const char* first_name_;
   const Tensor& first_;
+  const bool on_cpu_;
 };
 
 void check_level_count(const char* name, size_t levels);
+void check_same_dtype(const char* name, const Tensor& level, const Tensor& first_level);
 void check_not_nan(const char* name, double value);
 void check_at_least(const char* name, double value, double least);
 

@@ -72,8 +72,7 @@ Pooled pool_rois(RoiKernel kernel, const char* maps_name, const std::vector<Tens
   for (const Tensor& map : maps) {
     arguments.check(maps_name, map, Numbers::kFloating,
                     {maps[0].size(0), maps[0].size(1), kAny, kAny});
-    RCNN_CHECK(map.scalar_type() == type, maps_name, " has dtypes ", type, " and ",
-               map.scalar_type(), ", expected one");
+    check_same_dtype(maps_name, map, maps[0]);
     check_map_size(maps_name, map.sizes(), with_argmax);
   }
   check_geometry(arguments, geometry, maps.size(), bin_rows, bin_columns);

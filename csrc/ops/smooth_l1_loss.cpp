@@ -35,9 +35,14 @@ Tensor fit_weight(Workspace& workspace, const Tensor& weight, Sizes shape, Scala
   return torch::stable::copy_(full, weight);
 }
 
-// The loss, or the gradient of `input` if `grad` is given.
-Tensor run(std::optional<Tensor> grad, Tensor input, Tensor target, std::optional<Tensor> weight,
-           double beta, const std::string& reduction) {
+struct Outputs {
+  std::optional<Tensor> loss, gradient;
+};
+
+// Gives the loss unless `grad` is given, and the gradient of `input` if `with_gradient`.
+Outputs run(std::optional<Tensor> grad, Tensor& input, Tensor& target,
+            std::optional<Tensor>& weight, double beta, const std::string& reduction,
+            bool with_gradient) {
   RCNN_CHECK_OPTION(reduction == "mean" || reduction == "sum" || reduction == "none",
                     "reduction is '", reduction, "', expected 'none', 'mean' or 'sum'");
   check_at_least("beta", beta, 0);
@@ -56,9 +61,12 @@ Tensor run(std::optional<Tensor> grad, Tensor input, Tensor target, std::optiona
   SmoothL1Params p{};
   p.count = input.numel();
   if (weight) weight = fit_weight(workspace, *weight, shape, type, p);
-  if (p.count == 0) return workspace.zeros(grad ? shape : loss_shape, type);
+  Outputs out;
+  if (!grad)
+    out.loss = p.count ? workspace.empty(loss_shape, type) : workspace.zeros(loss_shape, type);
+  if (with_gradient) out.gradient = workspace.empty(shape, type);
+  if (p.count == 0) return out;
 
-  const Tensor result = workspace.empty(grad ? shape : loss_shape, type);
   input = workspace.dense(input, type);
   target = workspace.dense(target, type);
   if (grad) grad = workspace.dense(*grad, type);
@@ -70,21 +78,30 @@ Tensor run(std::optional<Tensor> grad, Tensor input, Tensor target, std::optiona
   p.reduce = reduce;
   p.divisor = reduction == "mean" ? p.count : 1;
   p.upstream = input_data(grad);
-  p.result = output_data(result);
-  grad ? rcnn::smooth_l1_loss_backward(p, workspace) : rcnn::smooth_l1_loss(p, workspace);
-  return result;
+  p.loss = out.loss ? output_data(*out.loss) : nullptr;
+  p.gradient = out.gradient ? output_data(*out.gradient) : nullptr;
+  rcnn::smooth_l1_loss(p, workspace);
+  return out;
 }
 
 Tensor smooth_l1_loss(Tensor input, Tensor target, std::optional<Tensor> weight, double beta,
                       std::string reduction) {
-  return run(std::nullopt, input, target, weight, beta, reduction);
+  return *run(std::nullopt, input, target, weight, beta, reduction, false).loss;
+}
+
+std::tuple<Tensor, Tensor> smooth_l1_loss_and_gradient(Tensor input, Tensor target,
+                                                       std::optional<Tensor> weight, double beta,
+                                                       std::string reduction) {
+  const Outputs out = run(std::nullopt, input, target, weight, beta, reduction, true);
+  return {*out.loss, *out.gradient};
 }
 
 Tensor smooth_l1_loss_backward(Tensor grad, Tensor input, Tensor target,
                                std::optional<Tensor> weight, double beta, std::string reduction) {
-  return run(grad, input, target, weight, beta, reduction);
+  return *run(grad, input, target, weight, beta, reduction, true).gradient;
 }
 
+RCNN_REGISTER(smooth_l1_loss_and_gradient);
 RCNN_REGISTER(smooth_l1_loss);
 RCNN_REGISTER(smooth_l1_loss_backward);
 

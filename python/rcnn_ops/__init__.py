@@ -1,6 +1,9 @@
 """Fast CPU and CUDA kernels for two-stage detectors, as torch ops."""
 
+from rcnn_ops.integration.accelerate import accelerate
+from rcnn_ops.integration.onnx import onnx_translations
 from rcnn_ops.integration.patch import patch_torchvision
+from rcnn_ops.ops.anchors import generate_anchors, make_cell_anchors
 from rcnn_ops.ops.box_iou import (
     box_iou,
     complete_box_iou,
@@ -12,15 +15,24 @@ from rcnn_ops.ops.box_iou import (
     paired_box_iou,
 )
 from rcnn_ops.ops.boxes import box_area, box_convert, clip_boxes_to_image, remove_small_boxes
+from rcnn_ops.ops.decode_boxes import decode_boxes, encode_boxes
+from rcnn_ops.ops.generate_proposals import generate_proposals
+from rcnn_ops.ops.match_boxes import match_boxes
+from rcnn_ops.ops.multiscale_roi_align import MultiScaleRoIAlign, multiscale_roi_align
 from rcnn_ops.ops.nms import batched_nms, nms, nms_padded
+from rcnn_ops.ops.postprocess_detections import postprocess_detections
 from rcnn_ops.ops.roi_align import RoIAlign, roi_align
 from rcnn_ops.ops.roi_pool import RoIPool, roi_pool
+from rcnn_ops.ops.sample_boxes import sample_boxes
 from rcnn_ops.ops.smooth_l1_loss import SmoothL1Loss, smooth_l1_loss
+from rcnn_ops.ops.soft_nms import soft_nms
 
 __all__ = [
+    "MultiScaleRoIAlign",
     "RoIAlign",
     "RoIPool",
     "SmoothL1Loss",
+    "accelerate",
     "batched_nms",
     "box_area",
     "box_convert",
@@ -28,16 +40,27 @@ __all__ = [
     "clip_boxes_to_image",
     "complete_box_iou",
     "complete_box_iou_loss",
+    "decode_boxes",
     "distance_box_iou",
     "distance_box_iou_loss",
+    "encode_boxes",
     "generalized_box_iou",
     "generalized_box_iou_loss",
+    "generate_anchors",
+    "generate_proposals",
+    "make_cell_anchors",
+    "match_boxes",
+    "multiscale_roi_align",
     "nms",
     "nms_padded",
+    "onnx_translations",
     "paired_box_iou",
     "patch_torchvision",
+    "postprocess_detections",
     "remove_small_boxes",
     "roi_align",
     "roi_pool",
+    "sample_boxes",
     "smooth_l1_loss",
+    "soft_nms",
 ]

@@ -6,7 +6,7 @@ op itself, so eager calls use the twin `_name`, which has none, behind an `autog
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import torch
@@ -31,6 +31,9 @@ class Gradient:
     """Called with a context, the op's output and the op's arguments."""
     backward: Callable[[Any, Tensor], tuple[Tensor | None, ...]]
     """Returns the gradients of the leading arguments; a list counts as its tensors."""
+    eager_forward: Op | None = None
+    """Called with a context and the op's arguments, in place of the op and `save`, if no tracer
+    or transform is watching."""
 
 
 def define(
@@ -57,23 +60,16 @@ def define(
 
     if gradient is None:
         _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
-        eager = bare
-    else:
+        return _entry(name, bare, None, registered)
 
-        def below_autograd(*args: Any) -> Any:
-            with torch._C._AutoDispatchBelowAutograd():
-                return registered(*args)
-
-        list_first = signature.startswith("Tensor[]")
-        _LIBRARY.impl(name, _differentiable(name, below_autograd, gradient, list_first), "Autograd")
-        eager = _differentiable(name, bare, gradient, list_first)
-
-    def call(*args: Any) -> Any:
-        if is_compiling() or has_torch_function(args) or _is_tracing():
+    def below_autograd(*args: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
             return registered(*args)
-        return eager(*args)
 
-    return call
+    entry = _list_entry if "Tensor[]" in signature else _entry
+    traceable = replace(gradient, eager_forward=None)
+    _LIBRARY.impl(name, entry(name, below_autograd, traceable, None), "Autograd")
+    return entry(name, bare, gradient, registered)
 
 
 def no_gradient(what: str) -> Gradient:
@@ -88,6 +84,15 @@ def no_gradient(what: str) -> Gradient:
 FIRST_ORDER_ONLY = no_gradient("second derivatives")
 
 
+def may_be_differentiated(*tensors: Tensor) -> bool:
+    """Whether a derivative may be asked of a result. A recorded graph may be trained later."""
+    if is_compiling():
+        return torch.compiler.is_exporting() or is_grad_enabled()
+    if _is_tracing() or _are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return True
+    return is_grad_enabled() and _any_requires_grad(*tensors)
+
+
 def computing_dtype(*tensors: Tensor) -> torch.dtype:
     """The dtype of geometry computed from these tensors."""
     return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
@@ -100,24 +105,53 @@ def _refusal(device: str, problem: str) -> Op:
     return refuse
 
 
-def _differentiable(name: str, kernel: Op, gradient: Gradient, list_first: bool) -> Op:
-    if not list_first:
-        return _with_autograd(name, kernel, gradient.save, gradient.backward)
+def _entry(name: str, kernel: Op, gradient: Gradient | None, registered: Op | None) -> Op:
+    """Calls `registered` if a tracer is watching, else `kernel`, with autograd if needed."""
+    plain, transformable = _functions(name, kernel, gradient) if gradient else (None, None)
 
-    # Autograd sees only tensors that are arguments, so the list is spread, with its length last.
+    def call(*args: Any) -> Any:
+        if registered is not None and (is_compiling() or has_torch_function(args) or _is_tracing()):
+            return registered(*args)
+        if plain is not None and transformable is not None:
+            if _are_functorch_transforms_active():
+                return transformable(*args)
+            if (is_grad_enabled() and _any_requires_grad(*args)) or forward_ad._current_level >= 0:
+                return plain(*args)
+        return kernel(*args)
+
+    return call
+
+
+def _list_entry(name: str, kernel: Op, gradient: Gradient, registered: Op | None) -> Op:
+    """For an op that takes a list first, or returns one: autograd does not look inside lists."""
+
     def gather(args: Sequence[Any]) -> tuple[Any, ...]:
-        return (list(args[: args[-1]]), *args[args[-1] : -1])
+        length = args[-1]
+        return tuple(args[:-1]) if length is None else (list(args[:length]), *args[length:-1])
 
-    spread = _with_autograd(
+    def run(*args: Any) -> Any:
+        output = kernel(*gather(args))
+        return tuple(output) if isinstance(output, list) else output
+
+    spread = _entry(
         name,
-        lambda *args: kernel(*gather(args)),
-        lambda ctx, output, *args: gradient.save(ctx, output, *gather(args)),
-        gradient.backward,
+        run,
+        Gradient(lambda ctx, out, *args: gradient.save(ctx, out, *gather(args)), gradient.backward),
+        None if registered is None else lambda *args: registered(*gather(args)),
     )
-    return lambda tensors, *args: spread(*tensors, *args, len(tensors))
+
+    def call(first: Any, *args: Any) -> Any:
+        if isinstance(first, Tensor):
+            return list(spread(first, *args, None))
+        return spread(*first, *args, len(first))
+
+    return call
 
 
-def _with_autograd(name: str, kernel: Op, save: Op, leading_gradients: Op) -> Op:
+def _functions(name: str, kernel: Op, gradient: Gradient) -> tuple[Op, Op]:
+    """`apply` of a plain `autograd.Function`, and of the slower form that torch.func needs."""
+    save, leading_gradients = gradient.save, gradient.backward
+
     def forward(ctx: Any, *args: Any) -> Any:
         output = kernel(*args)
         save(ctx, output, *args)
@@ -133,19 +167,9 @@ def _with_autograd(name: str, kernel: Op, save: Op, leading_gradients: Op) -> Op
     def function(**members: Any) -> Any:
         return type(name, (torch.autograd.Function,), {"backward": backward, "jvp": jvp, **members})
 
-    plain = function(forward=forward)
-    # torch.func needs the form with `setup_context`, which is several times slower to call.
     transformable = function(
         forward=lambda *args: kernel(*args),
         setup_context=lambda ctx, args, output: save(ctx, output, *args),
         generate_vmap_rule=True,
     )
-
-    def call(*args: Any) -> Any:
-        if _are_functorch_transforms_active():
-            return transformable.apply(*args)
-        if (is_grad_enabled() and _any_requires_grad(*args)) or forward_ad._current_level >= 0:
-            return plain.apply(*args)
-        return kernel(*args)
-
-    return call
+    return function(forward=gradient.eager_forward or forward).apply, transformable.apply

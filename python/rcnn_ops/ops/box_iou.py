@@ -59,7 +59,7 @@ _paired_backward = define(
 
 
 def _broadcast(boxes1: Tensor, boxes2: Tensor, kept: int) -> tuple[Tensor, Tensor]:
-    """Broadcasts all but the last `kept` dimensions. What does not fit is left to the op's check."""
+    """Broadcasts all but the last `kept` dimensions. The op reports what does not fit."""
     if min(boxes1.dim(), boxes2.dim()) < kept:
         return boxes1, boxes2
     dimensions = max(boxes1.dim(), boxes2.dim())

@@ -21,7 +21,8 @@ def _fake_padded(
 
 
 _nms = define(
-    "nms(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs, int? max_output) -> Tensor",
+    "nms(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs, int? max_output)"
+    " -> Tensor",
     _fake_nms,
 )
 _nms_padded = define(

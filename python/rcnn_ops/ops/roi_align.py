@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.jit.annotations import BroadcastingList2
 
 from rcnn_ops.ops import _roi
-from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, define
+from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, Op, define
 
 
 def _fake(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *rest: Any) -> Tensor:
@@ -27,7 +27,7 @@ roi_align_op = define(
     _fake,
     Gradient(_save, lambda ctx, grad: (_backward(grad, *ctx.saved_tensors, *ctx.options),)),
 )
-_backward = define(
+_backward: Op = define(
     "roi_align_backward(Tensor grad, Tensor rois, SymInt[] map_sizes, float spatial_scale,"
     " int sampling_ratio, bool aligned, bool channels_last) -> Tensor",
     lambda grad, rois, sizes, *rest: _roi.new_map_gradients(grad, sizes, rest[-1])[0],
@@ -39,7 +39,7 @@ _backward = define(
 def roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
-    output_size: BroadcastingList2[int],  # type: ignore[valid-type]
+    output_size: BroadcastingList2[int],
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.jit.annotations import BroadcastingList2
 
 from rcnn_ops.ops import _roi
-from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, define
+from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, Op, define, may_be_differentiated
 
 
 def _fake(
@@ -31,7 +31,7 @@ _roi_pool = define(
     _fake,
     Gradient(_save, lambda ctx, grad: (_backward(grad, *ctx.saved_tensors, *ctx.options),)),
 )
-_backward = define(
+_backward: Op = define(
     "roi_pool_backward(Tensor grad, Tensor rois, Tensor argmax, SymInt[] map_sizes,"
     " float spatial_scale, bool channels_last) -> Tensor",
     lambda grad, rois, argmax, sizes, _, layout: _roi.new_map_gradients(grad, sizes, layout)[0],
@@ -39,19 +39,11 @@ _backward = define(
 )
 
 
-def _may_be_differentiated(input: Tensor) -> bool:
-    """If not, skipping the argmax halves the memory written. A recorded graph may be trained."""
-    if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting() or torch.is_grad_enabled()
-    transformed = torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-    return transformed or (torch.is_grad_enabled() and input.requires_grad)
-
-
 @torch.fx.wrap
 def roi_pool(
     input: Tensor,
     boxes: Tensor | list[Tensor],
-    output_size: BroadcastingList2[int],  # type: ignore[valid-type]
+    output_size: BroadcastingList2[int],
     spatial_scale: float = 1.0,
 ) -> Tensor:
     """Max-pools regions of a feature map to one size. Arguments and result are as in `roi_align`.
@@ -60,10 +52,10 @@ def roi_pool(
     """
     rois, layout = _roi.as_rois(boxes), _roi.is_channels_last(input)
     if not torch.jit.is_scripting():
-        size = _roi.as_pair(output_size)
-        return _roi_pool(input, rois, spatial_scale, *size, layout, _may_be_differentiated(input))[
-            0
-        ]
+        with_argmax = may_be_differentiated(input)  # skipping it halves the memory written
+        return _roi_pool(
+            input, rois, spatial_scale, *_roi.as_pair(output_size), layout, with_argmax
+        )[0]
     return torch.ops.rcnn_ops.roi_pool(
         input, rois, spatial_scale, output_size[0], output_size[1], layout, input.requires_grad
     )[0]

@@ -18,18 +18,47 @@ def _fake(input: Tensor, target: Tensor, weight: Tensor | None, _: float, reduct
     return input.new_empty(shape, dtype=_result_dtype(input, target, weight))
 
 
-def _save(
-    ctx: Any, _: Tensor, input: Tensor, target: Tensor, weight: Tensor | None, *options: Any
-) -> None:
+def _fake_backward(grad: Tensor | None, input: Tensor, *rest: Any) -> Tensor:
+    return input.new_empty(input.shape, dtype=_result_dtype(grad, input, *rest[:2]))
+
+
+def _save(ctx: Any, _: Tensor, *arguments: Any) -> None:
+    ctx.save_for_backward(*arguments[:3])
+    ctx.options, ctx.ready = arguments[3:], None
+
+
+def _eager_forward(
+    ctx: Any, input: Tensor, target: Tensor, weight: Tensor | None, beta: float, reduction: str
+) -> Tensor:
+    """Takes the gradient of a reduced loss in the same pass, which spares reading the input twice.
+
+    Half precision does not: its gradient would underflow before a loss scale reached it.
+    """
+    if reduction != "none" and input.itemsize > 2:
+        loss, ctx.ready = _loss_and_gradient(input, target, weight, beta, reduction)
+    else:
+        loss, ctx.ready = _loss(input, target, weight, beta, reduction), None
     ctx.save_for_backward(input, target, weight)
-    ctx.options = options
+    ctx.options = beta, reduction
+    return loss
+
+
+def _is_plain(grad: Tensor) -> bool:
+    """Not part of a second derivative, of a batch of gradients, or of a trace."""
+    batched = torch._C._functorch.is_legacy_batchedtensor(grad)
+    watched = torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling()
+    return type(grad) is Tensor and not (batched or watched or torch.is_grad_enabled())
 
 
 def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     input, target, weight = ctx.saved_tensors
     beta, reduction = ctx.options
     needed = ctx.needs_input_grad
-    by_input = _backward(grad, input, target, weight, beta, reduction)
+    by_input, ctx.ready = ctx.ready, None  # given away, so a second backward pass recomputes it
+    if by_input is None or not _is_plain(grad):
+        by_input = _backward(grad, input, target, weight, beta, reduction)
+    elif not grad.is_cpu or grad.item() != 1:
+        by_input.mul_(grad)
     by_weight = None
     if needed[2]:
         count = max(input.numel(), 1) if reduction == "mean" else 1
@@ -42,15 +71,18 @@ _loss = define(
     "smooth_l1_loss(Tensor input, Tensor target, Tensor? weight, float beta, str reduction)"
     " -> Tensor",
     _fake,
-    Gradient(_save, _gradients),
+    Gradient(_save, _gradients, _eager_forward),
     float32_autocast=True,
+)
+_loss_and_gradient = define(
+    "smooth_l1_loss_and_gradient(Tensor input, Tensor target, Tensor? weight, float beta,"
+    " str reduction) -> (Tensor, Tensor)",
+    lambda *arguments: (_fake(*arguments), _fake_backward(None, *arguments)),
 )
 _backward = define(
     "smooth_l1_loss_backward(Tensor grad, Tensor input, Tensor target, Tensor? weight, float beta,"
     " str reduction) -> Tensor",
-    lambda grad, input, target, weight, *_: input.new_empty(
-        input.shape, dtype=_result_dtype(grad, input, target, weight)
-    ),
+    _fake_backward,
     FIRST_ORDER_ONLY,
 )
 

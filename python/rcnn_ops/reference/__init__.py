@@ -5,18 +5,30 @@ Gradients come from autograd.
 """
 
 from rcnn_ops.reference.box_iou import box_iou, box_iou_loss, paired_box_iou
+from rcnn_ops.reference.decode_boxes import decode_boxes
+from rcnn_ops.reference.generate_proposals import generate_proposals
+from rcnn_ops.reference.match_boxes import match_boxes
+from rcnn_ops.reference.multiscale_roi_align import multiscale_roi_align
 from rcnn_ops.reference.nms import nms, nms_padded
+from rcnn_ops.reference.postprocess_detections import postprocess_detections
 from rcnn_ops.reference.roi_align import roi_align
 from rcnn_ops.reference.roi_pool import roi_pool
 from rcnn_ops.reference.smooth_l1_loss import smooth_l1_loss
+from rcnn_ops.reference.soft_nms import soft_nms
 
 __all__ = [
     "box_iou",
     "box_iou_loss",
+    "decode_boxes",
+    "generate_proposals",
+    "match_boxes",
+    "multiscale_roi_align",
     "nms",
     "nms_padded",
     "paired_box_iou",
+    "postprocess_detections",
     "roi_align",
     "roi_pool",
     "smooth_l1_loss",
+    "soft_nms",
 ]

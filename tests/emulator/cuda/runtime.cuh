@@ -11,7 +11,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __grid_constant__
-#define RCNN_KERNEL(threads) void
+#define RCNN_KERNEL(...) void
 #define RCNN_SHARED(name, ...)                                \
   static const char name##_site = 0;                          \
   auto& name = *static_cast<std::add_pointer_t<__VA_ARGS__>>( \

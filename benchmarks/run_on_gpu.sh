@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Everything that needs a GPU, offline: build for the card, test, sanitize, benchmark.
+# Usage: benchmarks/run_on_gpu.sh [FOLDER for logs and tables]
+# Needs nvcc, compute-sanitizer, torch, torchvision, scikit-build-core, pybind11, pytest,
+# pytest-xdist and hypothesis. It installs into build/gpu, not into the environment.
+set -uo pipefail
+out=$(realpath -m "${1:-benchmark-results}")
+cd "$(dirname "$0")/.."
+mkdir -p "$out"
+: >"$out/steps.txt"
+export PYTHONPATH="$PWD/build/gpu/site" PYTHONUNBUFFERED=1
+
+# A failed step does not stop the later ones: one run should show everything.
+step() {
+  local name=$1 limit=$2 start=$SECONDS
+  shift 2
+  timeout "$limit" "$@" >"$out/$name.log" 2>&1
+  local status=$?
+  echo "$name: exit $status after $((SECONDS - start)) s" | tee -a "$out/steps.txt"
+  [ $status -eq 0 ] || tail -n 25 "$out/$name.log"
+  return $status
+}
+
+step build 110 python3 -m pip install --no-index --no-deps --no-build-isolation --upgrade \
+  --target "$PYTHONPATH" -C build-dir=build/gpu/cmake . || exit
+python3 -m rcnn_ops info | tee -a "$out/steps.txt"
+
+# The checks run side by side; the benchmark then has the card to itself.
+small=(python3 -m pytest -q --backend cuda tests/ops -m "not large" -k "hand_computed or every_run or test_shapes or chain")
+for tool in memcheck racecheck; do
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "$tool" 170 \
+    compute-sanitizer --tool "$tool" --kernel-name kns=rcnn --error-exitcode 1 "${small[@]}" &
+done
+step streams-and-graphs 170 python3 -m pytest -q tests/test_on_a_gpu.py &
+step tests 170 python3 -m pytest -q -n 6 --backend cuda tests/ops tests/integration
+wait
+
+step benchmark 180 python3 -m benchmarks --device cuda --out "$out" && cat "$out/cuda.md"
+! grep -q 'exit [1-9]' "$out/steps.txt"

@@ -1,0 +1,18 @@
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torchvision.models.detection._utils import BoxCoder
+
+import rcnn_ops
+from benchmarks import inputs
+from benchmarks.harness import Case
+
+
+def _inputs() -> tuple[Tensor, Tensor]:
+    return torch.randn(1000, 4 * 91), inputs.clustered(1000)
+
+
+def cases() -> Iterator[Case]:
+    peer = BoxCoder((1, 1, 1, 1)).decode_single
+    yield Case("Decoding, 1,000 boxes x 91 classes", _inputs, rcnn_ops.decode_boxes, peer)

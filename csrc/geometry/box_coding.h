@@ -1,0 +1,76 @@
+// Box deltas (Girshick et al. 2014, appendix C): a shift of the centre in units of the box's size,
+// and the logarithm of a change of size.
+#pragma once
+
+#include "geometry/box.h"
+
+namespace rcnn {
+
+template <class T>
+struct alignas(16) Deltas {
+  T x, y, width, height;
+};
+
+template <class T>
+struct ImageSize {
+  T height, width;
+};
+
+struct BoxCoding {
+  double weights[4];     // deltas are divided by these
+  double max_log_scale;  // keeps an untrained head from overflowing the exponential
+
+  template <class T>
+  RCNN_INLINE Box<T> decode(const Deltas<T>& deltas, const Box<T>& box) const {
+    const T width = box.width(), height = box.height();
+    const T x = deltas.x / T(weights[0]) * width + (box.x1 + width / 2);
+    const T y = deltas.y / T(weights[1]) * height + (box.y1 + height / 2);
+    const T half_width = scale(deltas.width, 2) * width / 2;
+    const T half_height = scale(deltas.height, 3) * height / 2;
+    return {x - half_width, y - half_height, x + half_width, y + half_height};
+  }
+
+  // Returns the gradient of `deltas`, and adds that of `box` to `by_box`.
+  template <class T>
+  RCNN_INLINE Deltas<T> gradient(const Deltas<T>& deltas, const Box<T>& box, const Box<T>& upstream,
+                                 Box<T>& by_box) const {
+    Deltas<T> by_deltas;
+    const auto one_axis = [&](int axis, T shift, T growth, T size, T by_low, T by_high, T& by_shift,
+                              T& by_growth, T& by_box_low, T& by_box_high) {
+      const T by_centre = by_low + by_high,
+              by_size = (by_high - by_low) / 2 * scale(growth, axis + 2);
+      const T shift_weight = T(weights[axis]), growth_weight = T(weights[axis + 2]);
+      by_shift = by_centre * size / shift_weight;
+      by_growth = growth / growth_weight > T(max_log_scale) ? 0 : by_size * size / growth_weight;
+      const T by_old_size = by_centre * (shift / shift_weight) + by_size;
+      by_box_low += by_centre / 2 - by_old_size;
+      by_box_high += by_centre / 2 + by_old_size;
+    };
+    one_axis(0, deltas.x, deltas.width, box.width(), upstream.x1, upstream.x2, by_deltas.x,
+             by_deltas.width, by_box.x1, by_box.x2);
+    one_axis(1, deltas.y, deltas.height, box.height(), upstream.y1, upstream.y2, by_deltas.y,
+             by_deltas.height, by_box.y1, by_box.y2);
+    return by_deltas;
+  }
+
+ private:
+  template <class T>
+  RCNN_INLINE T scale(T delta, int weight) const {
+    return exponential(smaller(T(max_log_scale), delta / T(weights[weight])));
+  }
+};
+
+// NaN stays NaN.
+template <class T>
+RCNN_INLINE Box<T> clip(const Box<T>& box, ImageSize<T> image) {
+  const auto to = [](T value, T limit) { return smaller(limit, larger(T(0), value)); };
+  return {to(box.x1, image.width), to(box.y1, image.height), to(box.x2, image.width),
+          to(box.y2, image.height)};
+}
+
+template <class T>
+RCNN_INLINE bool has_sides_of(const Box<T>& box, T least) {
+  return box.width() >= least && box.height() >= least;
+}
+
+}  // namespace rcnn

@@ -1,0 +1,67 @@
+// What the fused stages share: each fills a list of candidates, runs NMS on it, and gathers the
+// survivors into padded outputs.
+#pragma once
+
+#include "geometry/box_coding.h"
+#include "kernels/device.h"
+#include "kernels/dtype.h"
+
+namespace rcnn {
+
+// NMS's input, [batch, count] entries, and how a box gets onto it.
+struct CandidateList {
+  DType dtype;  // of all that is floating here: float32 or float64
+  int64_t batch, count;
+  void* boxes;
+  void* scores;
+  int64_t* groups;
+  uint32_t* sources;  // the stage's own number for each candidate
+  uint8_t* eligible;
+
+  BoxCoding coding;
+  const void* image_sizes;  // [batch, 2]
+  double min_size;
+
+  template <class T>
+  RCNN_INLINE void add(int64_t image, int64_t slot, const Deltas<T>& deltas, const Box<T>& origin,
+                       T score, int64_t group, int64_t source) const {
+    const Box<T> box =
+        clip(coding.decode(deltas, origin), static_cast<const ImageSize<T>*>(image_sizes)[image]);
+    const int64_t at = image * count + slot;
+    static_cast<Box<T>*>(boxes)[at] = box;
+    static_cast<T*>(scores)[at] = score;
+    groups[at] = group;
+    sources[at] = uint32_t(source);
+    eligible[at] = has_sides_of(box, T(min_size));
+  }
+
+  RCNN_INLINE void skip(int64_t image, int64_t slot) const { eligible[image * count + slot] = 0; }
+};
+
+struct GatherParams {
+  CandidateList list;
+  int64_t max_output;
+  int64_t* kept;  // [batch, max_output], padded with -1; slots go in, and their sources come out
+  bool scores_are_logits;
+  void* boxes;   // [batch, max_output, 4], padded with 0
+  void* scores;  // [batch, max_output], padded with 0
+
+  template <class T>
+  RCNN_INLINE void gather(int64_t at) const {
+    Box<T> box{};
+    T score = 0;
+    if (kept[at] >= 0) {
+      const int64_t from = at / max_output * list.count + kept[at];
+      box = static_cast<const Box<T>*>(list.boxes)[from];
+      score = static_cast<const T*>(list.scores)[from];
+      kept[at] = list.sources[from];
+      if (scores_are_logits) score = 1 / (1 + exponential(-score));
+    }
+    static_cast<Box<T>*>(boxes)[at] = box;
+    static_cast<T*>(scores)[at] = score;
+  }
+};
+
+void gather_detections(const GatherParams& params, Device& device);
+
+}  // namespace rcnn

@@ -1,0 +1,38 @@
+#include "kernels/soft_nms.h"
+
+#include "ops/candidates.h"
+#include "ops/registry.h"
+
+namespace rcnn::ops {
+namespace {
+
+std::tuple<Tensor, Tensor> soft_nms(Tensor boxes, Tensor scores, double iou_threshold, double sigma,
+                                    double score_threshold, std::string method,
+                                    std::optional<Tensor> idxs) {
+  Candidates in = {boxes, scores, idxs};
+  in.check({kAny, 4});
+  RCNN_CHECK_OPTION(method == "gaussian" || method == "linear", "method is '", method,
+                    "', expected 'gaussian' or 'linear'");
+  RCNN_CHECK_OPTION(sigma > 0, "sigma is ", sigma, ", expected a positive number");
+  check_at_least("iou_threshold", iou_threshold, 0);
+  check_at_least("score_threshold", score_threshold, 0);  // decay would raise a negative score
+  const ScalarType type = computing_type(boxes.scalar_type(), scores.scalar_type());
+  Workspace workspace(boxes);
+  const int64_t count = scores.numel();
+  if (count == 0) return {workspace.empty({0}, ScalarType::Long), workspace.empty({0}, type)};
+  in.make_dense(workspace, type, type);
+  int64_t* kept = workspace.scratch<int64_t>(count + 1);
+  void* kept_scores = workspace.scratch<char>(count * in.scores.element_size());
+  rcnn::soft_nms({kernel_dtype(type), count, input_data(in.boxes), input_data(in.scores),
+                  input_data<int64_t>(in.idxs), method == "gaussian", iou_threshold, sigma,
+                  score_threshold, kept, kept_scores, kept + count},
+                 workspace);
+  const int64_t kept_count = workspace.read(kept + count);
+  return {workspace.copy_of(kept, kept_count, ScalarType::Long),
+          workspace.copy_of(kept_scores, kept_count, type)};
+}
+
+RCNN_REGISTER(soft_nms);
+
+}  // namespace
+}  // namespace rcnn::ops

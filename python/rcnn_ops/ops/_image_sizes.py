@@ -1,0 +1,23 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+ImageSizes = Tensor | Sequence[Sequence[int]]
+"""Each image's `(height, width)` before padding: a `[B, 2]` tensor, or pairs."""
+
+
+def as_tensor(image_sizes: ImageSizes, device: torch.device) -> Tensor:
+    if isinstance(image_sizes, Tensor):
+        return image_sizes
+    if any(len(size) != 2 for size in image_sizes):
+        raise ValueError(f"image_sizes is {image_sizes}, expected (height, width) pairs")
+    if not image_sizes or (device.type == "cpu" and not torch.compiler.is_compiling()):
+        return torch.tensor(image_sizes, dtype=torch.float32, device=device).view(-1, 2)
+    # A copy from the host would wait for the device, and could not be captured in a graph.
+    sides = [
+        torch.full((), side, dtype=torch.float32, device=device)
+        for size in image_sizes
+        for side in size
+    ]
+    return torch.stack(sides).view(-1, 2)

@@ -1,0 +1,58 @@
+"""Anchor boxes, in plain torch."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rcnn_ops.ops.boxes import at_least_float32
+
+Stride = int | tuple[int, int]
+
+
+def stride_pair(stride: Stride) -> tuple[int, int]:
+    return (stride[0], stride[1]) if isinstance(stride, (tuple, list)) else (stride, stride)
+
+
+def make_cell_anchors(
+    sizes: Sequence[float], aspect_ratios: Sequence[float] = (0.5, 1.0, 2.0)
+) -> Tensor:
+    """The float32 anchors `[len(aspect_ratios) * len(sizes), 4]` of one cell, around the origin.
+
+    A size is the root of the area, and a ratio is height over width. As in torchvision, sizes vary
+    fastest and corners are rounded to whole pixels.
+    """
+    for name, values in (("sizes", sizes), ("aspect_ratios", aspect_ratios)):
+        if not values or not all(value > 0 for value in values):
+            raise ValueError(f"{name} is {values}, expected one or more positive numbers")
+    stretch = torch.tensor(aspect_ratios, dtype=torch.float32).sqrt()[:, None]
+    sides = torch.tensor(sizes, dtype=torch.float32)
+    halves = torch.stack([1 / stretch * sides, stretch * sides], -1).flatten(0, 1) / 2
+    return torch.cat([-halves, halves], 1).round()
+
+
+def generate_anchors(
+    cell_anchors: Sequence[Tensor], grid_sizes: Sequence[Sequence[int]], strides: Sequence[Stride]
+) -> Tensor:
+    """All anchors `[N, 4]` of an image, ordered by level, row, column and cell anchor.
+
+    Each argument has one entry per level: its `[A, 4]` cell anchors, its `(height, width)` in
+    cells, and the pixels between cells, as one number or `(vertical, horizontal)`.
+    """
+    if not len(cell_anchors) == len(grid_sizes) == len(strides) > 0:
+        raise ValueError(
+            f"cell_anchors, grid_sizes and strides have {len(cell_anchors)}, {len(grid_sizes)} and "
+            f"{len(strides)} entries, expected one each per level"
+        )
+    levels = []
+    for cell, (height, width), stride in zip(cell_anchors, grid_sizes, strides, strict=True):
+        if cell.dim() != 2 or cell.shape[1] != 4:
+            raise RuntimeError(f"cell_anchors has shape {list(cell.shape)}, expected [A, 4]")
+        cell, (down, across) = at_least_float32(cell), stride_pair(stride)
+        # Whole rows are shifted at once: torch is slow to broadcast over a last dimension of 4.
+        is_y = torch.arange(width * cell.numel(), device=cell.device) % 2
+        xs = torch.arange(width, device=cell.device)[:, None] * across
+        row = (cell.flatten() + xs * (1 - is_y.view(width, cell.numel()))).flatten()
+        ys = torch.arange(height, device=cell.device, dtype=cell.dtype)[:, None] * down
+        levels.append(torch.addcmul(row, ys, is_y.to(cell.dtype)).view(-1, 4))
+    return torch.cat(levels)

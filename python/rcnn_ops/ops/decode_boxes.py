@@ -1,0 +1,74 @@
+"""From boxes to regression targets, and back."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, Op, computing_dtype, define
+from rcnn_ops.ops.boxes import at_least_float32, check_boxes, clip_boxes_to_image
+
+UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
+MAX_LOG_SCALE = math.log(1000 / 16)
+
+
+def _save(ctx: Any, _: Tensor, deltas: Tensor, boxes: Tensor, *options: Any) -> None:
+    ctx.save_for_backward(deltas, boxes)
+    ctx.options = options
+
+
+_decode = define(
+    "decode_boxes(Tensor deltas, Tensor boxes, float[] weights, float max_log_scale) -> Tensor",
+    lambda deltas, boxes, *_: deltas.new_empty(deltas.shape, dtype=computing_dtype(deltas, boxes)),
+    Gradient(_save, lambda ctx, grad: _backward(grad, *ctx.saved_tensors, *ctx.options)),
+)
+_backward: Op = define(
+    "decode_boxes_backward(Tensor grad, Tensor deltas, Tensor boxes, float[] weights,"
+    " float max_log_scale) -> (Tensor, Tensor)",
+    lambda grad, *rest: tuple(
+        one.new_empty(one.shape, dtype=computing_dtype(*rest[:2])) for one in rest[:2]
+    ),
+    FIRST_ORDER_ONLY,
+)
+
+
+def decode_boxes(
+    deltas: Tensor,
+    boxes: Tensor,
+    weights: Sequence[float] = UNIT_WEIGHTS,
+    max_log_scale: float = MAX_LOG_SCALE,
+    image_size: tuple[int, int] | None = None,
+) -> Tensor:
+    """Applies `(dx, dy, dw, dh)` deltas to boxes. Differentiable in both.
+
+    Args:
+        deltas: `[..., 4]`, or per class `[..., 4 * C]` or `[..., C, 4]`.
+        boxes: `[..., 4]`.
+        weights: the deltas are divided by these.
+        max_log_scale: the limit on `dw` and `dh` after that division.
+        image_size: `(height, width)` to clip to.
+
+    Returns:
+        Boxes in the shape of `deltas`, in float32, or float64 if either input is.
+    """
+    decoded = _decode(deltas, boxes, weights, max_log_scale)
+    if image_size is None:
+        return decoded
+    return clip_boxes_to_image(decoded.view(-1, 4), image_size).view(decoded.shape)
+
+
+def encode_boxes(
+    gt_boxes: Tensor, boxes: Tensor, weights: Sequence[float] = UNIT_WEIGHTS
+) -> Tensor:
+    """The deltas `[..., 4]` that `decode_boxes` would need to turn `boxes` into `gt_boxes`."""
+    check_boxes(gt_boxes, "gt_boxes")
+    check_boxes(boxes)
+    if len(weights) != 4 or not all(weight > 0 for weight in weights):
+        raise ValueError(f"weights is {weights}, expected 4 positive numbers")
+    gt_boxes, boxes = at_least_float32(gt_boxes), at_least_float32(boxes)
+    gt_size, size = gt_boxes[..., 2:] - gt_boxes[..., :2], boxes[..., 2:] - boxes[..., :2]
+    shift = ((gt_boxes[..., :2] + gt_size / 2) - (boxes[..., :2] + size / 2)) / size
+    parts = (*shift.unbind(-1), *(gt_size / size).log().unbind(-1))
+    return torch.stack([part * weight for part, weight in zip(parts, weights, strict=True)], -1)

@@ -1,0 +1,32 @@
+"""Assigns ground truth to anchors or proposals."""
+
+import torch
+from torch import Tensor
+
+from rcnn_ops.ops._define import define
+
+BACKGROUND = -1
+IGNORED = -2
+
+_match_boxes = define(
+    "match_boxes(Tensor gt_boxes, Tensor boxes, float high_threshold, float low_threshold,"
+    " bool allow_low_quality_matches) -> Tensor",
+    lambda gt_boxes, boxes, *_: boxes.new_empty(boxes.shape[0], dtype=torch.int64),
+)
+
+
+def match_boxes(
+    gt_boxes: Tensor,
+    boxes: Tensor,
+    high_threshold: float,
+    low_threshold: float,
+    allow_low_quality_matches: bool = False,
+) -> Tensor:
+    """For each of `boxes` `[N, 4]`, the index of its best of `gt_boxes` `[G, 4]`, by IoU.
+
+    The result is int64 `[N]`. It is -1 (background) where that IoU is below `low_threshold`, and -2
+    (ignored) where it is below `high_threshold`. With `allow_low_quality_matches`, the boxes that
+    overlap some ground truth most keep their index whatever the IoU, as long as it is not 0.
+    The IoU matrix is never stored.
+    """
+    return _match_boxes(gt_boxes, boxes, high_threshold, low_threshold, allow_low_quality_matches)

@@ -1,0 +1,169 @@
+"""What every op promises: torch's compilers and transforms, reproducibility, no waiting."""
+
+import concurrent.futures
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+import backends
+import rcnn_ops
+from examples_of_ops import (
+    DIFFERENTIABLE,
+    FIXED_SHAPE,
+    NAMES,
+    Wrapper,
+    inputs_of,
+    make_examples,
+    run,
+)
+from support import assert_close, assert_same, boxes
+
+EXAMPLES = make_examples()
+every_op = pytest.mark.parametrize("name", NAMES)
+every_gradient = pytest.mark.parametrize("name", DIFFERENTIABLE)
+
+
+class Recorder(TorchDispatchMode):
+    """Records each call of our ops, as a call of the twin that has autograd."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace == "rcnn_ops":
+            self.calls.append((op.__name__.split(".")[0].lstrip("_"), args))
+        return op(*args, **(kwargs or {}))
+
+
+@every_op
+def test_opcheck(name):
+    with Recorder() as recorder:
+        run(EXAMPLES[name])
+    assert recorder.calls
+    for op, args in recorder.calls:
+        has_gradient = not op.endswith(("backward", "gradient", "detections"))
+        args = tree_map_only(
+            torch.Tensor,
+            lambda x, wanted=has_gradient: x.detach().requires_grad_(wanted and x.requires_grad),
+            args,
+        )
+        torch.library.opcheck(getattr(torch.ops.rcnn_ops, op).default, args)
+
+
+@every_op
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiles_as_one_graph(name, dynamic):
+    torch.compiler.reset()
+    example = EXAMPLES[name]
+    compiled = torch.compile(
+        Wrapper(example.function), fullgraph=True, dynamic=dynamic, backend="aot_eager"
+    )
+    assert_close(run(example, compiled), run(example))
+
+
+def test_compiles_with_inductor():
+    def all_ops(inputs):
+        return [EXAMPLES[name].function(*own) for name, own in zip(NAMES, inputs, strict=True)]
+
+    inputs = [EXAMPLES[name].tensors for name in NAMES]
+    assert_close(torch.compile(all_ops, fullgraph=True)(inputs), all_ops(inputs))
+
+
+@every_op
+def test_exports_with_its_gradient(name):
+    example = EXAMPLES[name]
+    program = torch.export.export(Wrapper(example.function), example.tensors)
+    assert "rcnn_ops" in program.graph_module.code
+    for one in (program, program.run_decompositions()):
+        assert_close(run(example, one.module()), run(example))
+
+
+def test_nms_exports_after_a_score_filter():
+    def detect(all_boxes, scores, idxs):
+        good = scores > 0.5
+        return all_boxes[good][rcnn_ops.batched_nms(all_boxes[good], scores[good], idxs[good], 0.5)]
+
+    first, second = ((boxes(1001), torch.rand(1001), torch.randint(9, (1001,))) for _ in "ab")
+    exported = torch.export.export(Wrapper(detect), first).module()
+    compiled = torch.compile(detect, fullgraph=True, backend="aot_eager")
+    assert_same(exported(*second), detect(*second))
+    assert_same(compiled(*second), detect(*second))
+
+
+@every_gradient
+def test_torch_func_grad(name):
+    example = EXAMPLES[name]
+
+    def loss(*inputs):
+        outputs = example.function(*inputs)
+        outputs = [outputs] if isinstance(outputs, torch.Tensor) else outputs
+        return sum(output.square().sum() for output in outputs if output.is_floating_point())
+
+    gradients = torch.func.grad(loss, tuple(range(example.differentiable)))(*example.tensors)
+    assert_close(gradients, run(example)[-example.differentiable :])
+
+
+def test_gradients_pass_through_vmap():
+    a, b = boxes(3, 5).requires_grad_(), boxes(3, 6)
+    mapped, batched = torch.vmap(rcnn_ops.box_iou)(a, b), rcnn_ops.box_iou(a, b)
+    assert_close(torch.autograd.grad(mapped.sum(), a), torch.autograd.grad(batched.sum(), a))
+
+
+@every_gradient
+def test_unsupported_derivatives_raise(name):
+    example = EXAMPLES[name]
+    inputs = inputs_of(example)
+    output = example.function(*inputs)
+    output = output if isinstance(output, torch.Tensor) else output[0]
+    first = 1 if name == "postprocess_detections" else 0  # its boxes depend on the deltas
+    (gradient,) = torch.autograd.grad(output.square().sum(), inputs[first], create_graph=True)
+    with pytest.raises(RuntimeError, match="second derivatives"):
+        gradient.sum().backward()
+
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
+        example.function(*(forward_ad.make_dual(x, x.clone()) for x in example.tensors))
+
+
+@every_op
+def test_same_bits_at_every_thread_count(name):
+    example, before, results = make_examples(scale=25)[name], torch.get_num_threads(), []
+    inputs = inputs_of(example)
+    for threads in (1, 2, 5):
+        torch.set_num_threads(threads)
+        output = example.function(*inputs)
+        first = output if isinstance(output, torch.Tensor) else output[0]
+        wanted = inputs[: example.differentiable]
+        gradients = wanted and torch.autograd.grad(first, wanted, first.detach(), allow_unused=True)
+        results.append((output, gradients))
+    torch.set_num_threads(before)
+    assert_same(results[1], results[0])
+    assert_same(results[2], results[0])
+
+
+@every_op
+def test_same_bits_on_every_run(backend, name):
+    assert_same(*(run(EXAMPLES[name], device=backend.device) for _ in "ab"))
+
+
+@every_op
+def test_waits_for_the_device_only_for_a_length(name):
+    with backends.use("emulated") as emulated:
+        before = emulated.library.rcnn_ops_waits()
+        run(EXAMPLES[name])
+        assert emulated.library.rcnn_ops_waits() - before == (name not in FIXED_SHAPE)
+
+
+def test_python_threads_and_inference_mode():
+    def run_all(_):
+        with torch.inference_mode():
+            return [example.function(*example.tensors) for example in EXAMPLES.values()]
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        for results in pool.map(run_all, range(16)):
+            assert_same(
+                results, [example.function(*example.tensors) for example in EXAMPLES.values()]
+            )
