@@ -48,6 +48,8 @@ endif()
 
 file(GLOB HOST_SOURCES CONFIGURE_DEPENDS csrc/host/*.cpp)
 pybind11_add_module(_host NO_EXTRAS ${HOST_SOURCES})
+find_package(Threads REQUIRED)
+target_link_libraries(_host PRIVATE Threads::Threads)
 target_compile_definitions(_host PRIVATE
   RCNN_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
   RCNN_CUDA_VERSION="${CMAKE_CUDA_COMPILER_VERSION}"

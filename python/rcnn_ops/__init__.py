@@ -24,8 +24,10 @@ from rcnn_ops.ops.postprocess_detections import postprocess_detections
 from rcnn_ops.ops.roi_align import RoIAlign, roi_align
 from rcnn_ops.ops.roi_pool import RoIPool, roi_pool
 from rcnn_ops.ops.sample_boxes import sample_boxes
+from rcnn_ops.ops.selective_search import selective_search
 from rcnn_ops.ops.smooth_l1_loss import SmoothL1Loss, smooth_l1_loss
 from rcnn_ops.ops.soft_nms import soft_nms
+from rcnn_ops.ops.warp_regions import warp_regions
 
 __all__ = [
     "MultiScaleRoIAlign",
@@ -61,6 +63,8 @@ __all__ = [
     "roi_align",
     "roi_pool",
     "sample_boxes",
+    "selective_search",
     "smooth_l1_loss",
     "soft_nms",
+    "warp_regions",
 ]

@@ -1,0 +1,121 @@
+"""The files of a data folder: which image a name means, and which split a file is in."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+
+from rcnn_ops.data.images import SUFFIXES
+from rcnn_ops.data.labels import read_text
+from rcnn_ops.errors import InputError
+
+_SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
+
+
+def _plain(name: str) -> str:
+    """Names are compared as Windows and macOS compare them."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _split_name(name: str) -> str:
+    return _SYNONYMS.get(_plain(name), _plain(name))
+
+
+def list_files(root: Path) -> list[Path]:
+    """Sorted, through links, and without hidden files or the ones that macOS adds to archives."""
+    files: list[Path] = []
+    seen = set()
+    for folder, children, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            children.clear()
+            continue
+        seen.add(real)
+        children[:] = sorted(name for name in children if not name.startswith((".", "__MACOSX")))
+        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
+    return files
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.files = list_files(root)
+        self.images = self.with_suffix(*SUFFIXES)
+        self._by_stem = defaultdict(list)
+        for image in self.images:
+            self._by_stem[_plain(image.stem)].append(image)
+
+    def with_suffix(self, *suffixes: str) -> list[Path]:
+        return [path for path in self.files if path.suffix.lower() in suffixes]
+
+    def has_image(self, stem: str) -> bool:
+        return _plain(stem) in self._by_stem
+
+    def find_image(self, names: list[str], source: Path) -> Path:
+        """The image that `source` means by the first of `names` that exists."""
+        for name in names:
+            wanted = PurePosixPath(name.replace("\\", "/"))
+            stem = wanted.stem if wanted.suffix.lower() in SUFFIXES else wanted.name
+            ranked = sorted(
+                (
+                    (self._fit(image, wanted, source), image)
+                    for image in self._by_stem.get(_plain(stem), [])
+                ),
+                reverse=True,
+            )
+            if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
+                raise InputError(f"{source}: {name} could be {ranked[1][1]} or {ranked[0][1]}")
+            if ranked:
+                return ranked[0][1]
+        raise InputError(f"{source}: its image {names[-1] or names[0]} is not under {self.root}")
+
+    def _fit(self, image: Path, wanted: PurePosixPath, source: Path) -> tuple[int, ...]:
+        """Among images of one stem: the folders that the name gives, then those of the source."""
+        folders = [_plain(part) for part in image.parent.parts]
+        named = os.path.commonprefix(
+            [folders[::-1], [_plain(p) for p in wanted.parent.parts][::-1]]
+        )
+        shared = self._words(image.parent) & self._words(source.with_suffix(""))
+        same_suffix = _plain(image.suffix) == _plain(wanted.suffix)
+        is_mask = any(
+            "mask" in part or "segmentation" in part for part in self._words(image.parent)
+        )
+        return (
+            len(named),
+            image.parent == source.parent,
+            len(shared),
+            not is_mask,
+            same_suffix,
+            image.stem == wanted.stem,
+        )
+
+    def _words(self, path: Path) -> set[str]:
+        """Each name on the way from the root, whole and in pieces: "val2017" is also "val"."""
+        parts = path.relative_to(self.root).parts
+        pieces = [
+            word
+            for part in parts
+            for pattern in (r"[^\W_]+", r"[^\W\d_]+")
+            for word in re.findall(pattern, part)
+        ]
+        return {_split_name(word) for word in (*parts, *pieces)}
+
+    def is_in_split(self, path: Path, split: str) -> bool:
+        return _split_name(split) in self._words(path)
+
+    def listed_images(self, split: str) -> set[Path] | None:
+        """The images of each file called after the split, such as ImageSets/Main/train.txt."""
+        lists = [
+            path
+            for path in self.with_suffix(".txt")
+            if _split_name(path.stem) == _split_name(split)
+        ]
+        lists = [path for path in lists if _plain(path.parent.name) == "main"] or lists
+        if not lists:
+            return None
+        return {
+            self.find_image([line.strip()], path)
+            for path in lists
+            for line in read_text(path).splitlines()
+            if line.strip() and not line.startswith("#")
+        }

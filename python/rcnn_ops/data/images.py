@@ -1,0 +1,58 @@
+"""Reads photos as upright 8-bit RGB."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image, ImageOps
+from torch import Tensor
+
+from rcnn_ops.errors import InputError
+
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            if image.mode == "F":
+                raise ValueError("its pixels are floats, expected 8 or 16 bits")
+            yield image
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: cannot read this image: {error}") from error
+
+
+def check_image(path: Path) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Decodes the whole file. Returns `(width, height)` as stored, and after EXIF rotation."""
+    with _opened(path) as image:
+        width, height = image.size
+        image.draft(None, (1, 1))
+        image.load()
+        is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+    return (width, height), (height, width) if is_turned else (width, height)
+
+
+def read_image(path: str | Path, *, upright: bool = True, least_side: int | None = None) -> Tensor:
+    """RGB uint8 `[3, H, W]`. Transparency shows as white.
+
+    Args:
+        upright: whether to apply the EXIF rotation.
+        least_side: lets a large JPEG be decoded smaller, which is quicker, but no smaller than this.
+    """
+    with _opened(Path(path)) as image:
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        if upright:
+            ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits, not scale them
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+            )
+        return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)

@@ -1,0 +1,59 @@
+"""What a label file says about an image, before the image has been looked at."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rcnn_ops.errors import InputError
+
+
+class Label(NamedTuple):
+    name: str
+    box: tuple[float, ...]
+    crowd: bool = False
+    difficult: bool = False
+    area: float | None = None
+    """COCO's, which is that of the mask."""
+
+
+@dataclass
+class Annotation:
+    source: Path
+    image_names: list[str]
+    """Names that the image may have, the likeliest first. Folders and suffix are only hints."""
+    labels: list[Label] = field(default_factory=list)
+    size: tuple[int, int] | None = None
+    """`(width, height)` as the labeller saw the image."""
+    relative: bool = False
+    """Whether boxes are in shares of the image's sides."""
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8 ({error})") from error
+
+
+def number(value: Any, what: str) -> float:
+    """Raises ValueError, to which the reader adds the file and the place."""
+    try:
+        if math.isfinite(result := float(value)):
+            return result
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"{what} is {'missing' if value is None else repr(value)}, expected a number")
+
+
+def flag(value: Any, what: str) -> bool:
+    text = str(value or "").strip().lower()
+    if text in ("", "false", "no", "unspecified", "true", "yes"):
+        return text in ("true", "yes")
+    return number(value, what) != 0
+
+
+def declared_size(width: Any, height: Any) -> tuple[int, int] | None:
+    """Some tools write 0, or nothing."""
+    size = round(number(width or 0, "width")), round(number(height or 0, "height"))
+    return size if min(size) > 0 else None

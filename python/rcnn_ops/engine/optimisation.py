@@ -1,0 +1,170 @@
+"""The gradient-descent loop: AdamW, with a warm-up and a cosine that fits the steps or the time."""
+
+import contextlib
+import itertools
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import distributed
+from tqdm import tqdm
+
+from rcnn_ops.data import Dataset
+from rcnn_ops.data.examples import TrainingExamples, shuffled_keys
+from rcnn_ops.engine.run_folder import RunFolder
+from rcnn_ops.errors import InputError
+from rcnn_ops.models import Detector
+
+_SECONDS_BETWEEN_SAVES = 60
+_STEPS_BETWEEN_LOGS = 10
+_WARM_UP = 0.05
+
+
+@dataclass
+class Recipe:
+    epochs: float | None
+    minutes: float | None
+    batch_size: int
+    """Images per step in each process."""
+    learning_rate: float
+    flip: bool
+    seed: int
+
+
+def rank_and_count() -> tuple[int, int]:
+    """Of the processes that train together."""
+    return (
+        (distributed.get_rank(), distributed.get_world_size())
+        if distributed.is_initialized()
+        else (0, 1)
+    )
+
+
+@contextlib.contextmanager
+def _deferred_interrupts() -> Iterator[threading.Event]:
+    """Lets Ctrl-C and a polite kill wait until the step is done and saved."""
+    interrupted = threading.Event()
+    in_main = threading.current_thread() is threading.main_thread()
+    signals = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    before = {number: signal.signal(number, lambda *_: interrupted.set()) for number in signals}
+    try:
+        yield interrupted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _batches(model: Detector, dataset: Dataset, recipe: Recipe, step: int) -> Iterator[Any]:
+    rank, processes = rank_and_count()
+    config = model.config
+    keys = shuffled_keys(
+        len(dataset.images), recipe.flip, recipe.seed, step * recipe.batch_size * processes
+    )
+    own_keys, keys_to_report = itertools.tee(itertools.islice(keys, rank, None, processes))
+    least_side = math.ceil(config.min_size * (1 + config.scale_jitter))
+    loader = torch.utils.data.DataLoader(
+        TrainingExamples(dataset, config.search_boxes * model.uses_selective_search, least_side),
+        recipe.batch_size,
+        sampler=own_keys,
+        collate_fn=list,
+        num_workers=min(torch.get_num_threads(), 8) if model.mean.is_cuda else 0,
+    )
+    for examples in loader:
+        yield examples, [dataset.images[next(keys_to_report)[0]].path for _ in examples]
+
+
+def _agree(device: torch.device, *values: float) -> list[float]:
+    """The largest of each value over all processes, so that they take the same decisions."""
+    if not distributed.is_initialized():
+        return list(values)
+    shared = torch.tensor(values, dtype=torch.float64, device=device)
+    distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+    return shared.tolist()
+
+
+def _take_step(
+    model: Detector, runner: Any, optimizer: Any, examples: Any, paths: Any, step: int
+) -> dict[str, float]:
+    images, targets, proposals = zip(*examples, strict=True)
+    losses = runner(images, targets, proposals if model.uses_selective_search else None)
+    optimizer.zero_grad()
+    sum(losses.values()).backward()
+    norm = torch.nn.utils.get_total_norm([p.grad for p in model.parameters() if p.grad is not None])
+    values = {name: loss.item() for name, loss in losses.items()}
+    for name, value in (values | {"the gradient": norm.item()}).items():
+        if not math.isfinite(value):
+            raise InputError(
+                f"{name} is {value} at step {step + 1}, on {', '.join(map(str, paths))}. Training has "
+                "diverged; try a lower --learning-rate"
+            )
+    optimizer.grad_scale = (norm / 10).clamp(min=1)  # clips inside the fused step, without a pass
+    optimizer.step()
+    return values
+
+
+def optimise(
+    model: Detector, dataset: Dataset, recipe: Recipe, run: RunFolder, seconds: float | None
+) -> None:
+    """Trains from where `run` stopped, for `recipe.epochs` or until `seconds` have been spent in all."""
+    rank, processes = rank_and_count()
+    trained = [p for p in model.parameters() if p.requires_grad]
+    optimizer = torch.optim.AdamW(trained, recipe.learning_rate, weight_decay=0.05, fused=True)
+    clock = (
+        run.restore(model, optimizer)
+        if run.state.exists()
+        else {"step": 0, "progress": 0, "seconds": 0}
+    )
+    step, progress = int(clock["step"]), clock["progress"]
+    steps = math.ceil((recipe.epochs or 0) * len(dataset.images) / (recipe.batch_size * processes))
+    if progress >= 1 or recipe.epochs == 0:
+        return
+    if rank == 0:
+        run.cut_log(step)
+    model.train()
+    runner = torch.nn.parallel.DistributedDataParallel(model) if processes > 1 else model
+    started, recent = time.monotonic() - clock["seconds"], []
+    bar = tqdm(
+        desc="Training",
+        total=1,
+        initial=progress,
+        disable=None if rank == 0 else True,
+        bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
+    )
+    with bar, _deferred_interrupts() as interrupted:
+        for examples, paths in _batches(model, dataset, recipe, step):
+            torch.manual_seed(
+                (recipe.seed << 32) + step * processes + rank
+            )  # the same after a resume
+            warmth = min((progress + 0.002) / _WARM_UP, 1)
+            rate = recipe.learning_rate * warmth * (1 + math.cos(math.pi * progress)) / 2
+            optimizer.param_groups[0]["lr"] = rate
+            recent.append(_take_step(model, runner, optimizer, examples, paths, step))
+            step += 1
+            spent, stop = _agree(
+                model.mean.device, time.monotonic() - started, interrupted.is_set()
+            )
+            progress = min(spent / seconds if seconds else step / steps, 1)
+            bar.update(progress - bar.n)
+            must_save = stop or progress == 1 or spent - clock["seconds"] > _SECONDS_BETWEEN_SAVES
+            if must_save or step % _STEPS_BETWEEN_LOGS == 0:
+                means = {name: sum(one[name] for one in recent) / len(recent) for name in recent[0]}
+                epoch, recent = step * recipe.batch_size * processes / len(dataset.images), []
+                bar.set_postfix(epoch=f"{epoch:.1f}", loss=f"{sum(means.values()):.3f}")
+                if rank == 0:
+                    run.append_to_log(
+                        {"step": step, "epoch": epoch, "seconds": spent, "learning_rate": rate}
+                        | means
+                    )
+            if must_save:
+                clock = {"step": step, "progress": progress, "seconds": spent}
+                if rank == 0:
+                    run.save(model, optimizer, clock)
+            if stop:
+                raise KeyboardInterrupt(f"saved at step {step}; repeat the command to resume")
+            if progress == 1:
+                return

@@ -1,0 +1,210 @@
+"""R-CNN's stages after fine-tuning (Girshick et al. 2014, section 2.3 and appendices B and C).
+
+Features are written to disk, an image at a time, and each later stage streams them. A stage that has
+finished leaves its result there too, so that a stopped run does not repeat it.
+"""
+
+import itertools
+import shutil
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Ridge
+from sklearn.svm import LinearSVC
+from torch import Tensor
+from tqdm import tqdm
+
+from rcnn_ops.data import Dataset, LabelledImage
+from rcnn_ops.data.examples import load_example
+from rcnn_ops.engine import checkpoint
+from rcnn_ops.models import RCNN
+from rcnn_ops.models.targets import lies_in
+from rcnn_ops.ops.box_iou import box_iou
+from rcnn_ops.ops.decode_boxes import encode_boxes
+from rcnn_ops.ops.postprocess_detections import HEAD_WEIGHTS
+
+Rows = dict[str, Tensor]
+
+_MEAN_NORM = 20
+_NEW_NEGATIVES_PER_FIT = 2000
+_MOST_VALUES = 50_000_000
+"""In the positives, the negatives or the regression rows of all classes: it bounds memory."""
+
+
+@torch.no_grad()
+def _describe(model: RCNN, image: LabelledImage, layers: Sequence[str]) -> Rows:
+    """One row per object and then per proposal; "close/" rows are those that train the regressors."""
+    pixels, target, proposals = load_example(image, model.config.search_boxes)
+    ignored = target["iscrowd"]
+    truths, labels = target["boxes"][~ignored], target["labels"][~ignored]
+    boxes = torch.cat([truths, proposals[~lies_in(proposals, target["boxes"][ignored])]])
+    overlaps = torch.constant_pad_nd(
+        box_iou(boxes, truths), (0, 1)
+    )  # a column even without objects
+    best, nearest = overlaps.max(1)
+    close = best >= 0.6
+
+    batch = model.eval().prepare([pixels], [boxes])
+    assert batch.proposals is not None
+    chunks = list(model.features(batch, 0, batch.proposals[0]))
+    features = {
+        name: torch.cat([chunk[name] for chunk in chunks]).cpu().bfloat16()
+        for name in {*layers, "pool5"}
+    }
+    return {name: features[name] for name in layers} | {
+        "labels": labels,
+        "overlaps": overlaps[:, :-1],
+        "close/pool5": features["pool5"][close],
+        "close/labels": labels[nearest[close]],
+        "close/deltas": encode_boxes(truths[nearest[close]], boxes[close], HEAD_WEIGHTS),
+    }
+
+
+def estimate_seconds(model: RCNN, dataset: Dataset) -> float:
+    """How long `fit` will take: the features, timed on a few images, and a third more for the rest."""
+    few = dataset.images[:: max(len(dataset.images) // 3, 1)]
+    _describe(model, few[0], [])
+    started = time.monotonic()
+    for image in few:
+        _describe(model, image, [])
+    return (time.monotonic() - started) / len(few) * len(dataset.images) * 4 / 3
+
+
+class FeatureCache:
+    def __init__(self, model: RCNN, dataset: Dataset, folder: Path, layers: Sequence[str]) -> None:
+        self.paths = [folder / f"{index}.safetensors" for index in range(len(dataset.images))]
+        for path, image in zip(
+            tqdm(self.paths, "Features", leave=False, disable=None), dataset.images, strict=True
+        ):
+            if not path.exists():
+                checkpoint.write_tensors(path, _describe(model, image, layers))
+
+    def stream(self, *names: str) -> Iterator[list[Tensor]]:
+        """Those tensors of each image, in a shuffled order: datasets are often sorted by class."""
+        for index in np.random.default_rng(0).permutation(len(self.paths)):
+            with safetensors.safe_open(self.paths[index], "pt") as file:
+                yield [
+                    x.float() if x.is_floating_point() else x for x in map(file.get_tensor, names)
+                ]
+
+    def scale_of(self, name: str) -> float:
+        """What gives the rows the mean norm at which the paper's constants hold."""
+        some = itertools.islice((rows for (rows,) in self.stream(name) if len(rows)), 200)
+        norms = torch.cat([torch.zeros(0), *(rows.norm(dim=1) for rows in some)])
+        return _MEAN_NORM / float(norms.mean().nan_to_num().clamp(min=1e-6))
+
+
+class _Miner:
+    """One class's SVM, refitted as the negatives that it gets wrong come in."""
+
+    def __init__(self, positives: Tensor, most_negatives: int) -> None:
+        self.positives, self.most_negatives = positives, most_negatives
+        self.negatives: list[Tensor] = []
+        self.unseen = 0
+        self.weight, self.bias = torch.zeros(positives.shape[1]), 0.0
+
+    def offer(self, negatives: Tensor) -> None:
+        hard = negatives[negatives @ self.weight + self.bias > -1.0001]
+        self.negatives.append(hard)
+        self.unseen += len(hard)
+        if self.unseen > min(_NEW_NEGATIVES_PER_FIT, self.most_negatives):
+            self.fit()
+
+    def fit(self) -> None:
+        if not self.unseen:
+            return
+        negatives = torch.cat(self.negatives)
+        svm = LinearSVC(
+            loss="hinge",
+            dual=True,
+            C=1e-3,
+            class_weight={1: 2},
+            intercept_scaling=10,
+            tol=1e-2,
+            random_state=0,
+        )
+        with warnings.catch_warnings():
+            warnings.simplefilter(
+                "ignore", ConvergenceWarning
+            )  # the next fit goes on from more data
+            svm.fit(
+                torch.cat([self.positives, negatives]).numpy(),
+                [1] * len(self.positives) + [-1] * len(negatives),
+            )
+        self.weight, self.bias = torch.from_numpy(svm.coef_[0]).float(), float(svm.intercept_[0])
+        margins, order = (negatives @ self.weight + self.bias).sort(descending=True)
+        self.negatives, self.unseen = [negatives[order[margins > -1.2][: self.most_negatives]]], 0
+
+
+def _gather_by_class(rows: Iterator[tuple[Tensor, Tensor]], most: int) -> dict[int, Tensor]:
+    found: dict[int, list[Tensor]] = {}
+    for labels, values in rows:
+        for label, row in zip(labels.tolist(), values, strict=True):
+            if len(found.setdefault(label, [])) < most:
+                found[label].append(row.clone())
+    return {label: torch.stack(own) for label, own in found.items()}
+
+
+def _rows_per_class(classes: int, width: int) -> int:
+    return max(_MOST_VALUES // (classes * width), 500)
+
+
+def fit_svms(cache: FeatureCache, layer: str, overlap: float, classes: int, width: int) -> Rows:
+    """Positives are the objects alone. Negatives overlap the class's objects less than `overlap`."""
+    scale, most = cache.scale_of(layer), _rows_per_class(classes, width)
+    objects = (
+        (labels, scale * rows[: len(labels)]) for labels, rows in cache.stream("labels", layer)
+    )
+    miners = {label: _Miner(rows, most) for label, rows in _gather_by_class(objects, most).items()}
+    images = cache.stream("labels", "overlaps", layer)
+    for labels, overlaps, rows in tqdm(
+        images, "Hard negatives", len(cache.paths), leave=False, disable=None
+    ):
+        for label, miner in miners.items():
+            miner.offer(scale * rows[(overlaps[:, labels == label] < overlap).all(1)])
+    weight, bias = torch.zeros(classes + 1, width), torch.full((classes + 1,), -10.0)
+    for label, miner in miners.items():
+        miner.fit()
+        weight[label], bias[label] = scale * miner.weight, miner.bias
+    return {"weight": weight, "bias": bias}
+
+
+def fit_regressors(cache: FeatureCache, classes: int, width: int) -> Rows:
+    scale = cache.scale_of("close/pool5")
+    stream = cache.stream("close/labels", "close/deltas", "close/pool5")
+    rows = ((labels, torch.cat([deltas, scale * pool5], 1)) for labels, deltas, pool5 in stream)
+    weight, bias = torch.zeros(classes + 1, 4, width), torch.zeros(classes + 1, 4)
+    for label, own in _gather_by_class(rows, _rows_per_class(classes, width)).items():
+        ridge = Ridge(alpha=1000).fit(own[:, 4:].numpy(), own[:, :4].numpy())
+        weight[label], bias[label] = (
+            scale * torch.tensor(ridge.coef_),
+            torch.tensor(ridge.intercept_),
+        )
+    return {"weight": weight.flatten(0, 1), "bias": bias.flatten()}
+
+
+def fit(model: RCNN, dataset: Dataset, run: Path) -> None:
+    """Fits the SVMs and the regressors, and saves the whole model."""
+    config, folder = model.config, run / "features"
+    classes = len(config.class_names)
+    cache = FeatureCache(model, dataset, folder, [config.feature_layer])
+    stages: dict[str, Callable[[int], Rows]] = {
+        "svms": lambda width: fit_svms(
+            cache, config.feature_layer, config.svm_overlap, classes, width
+        ),
+        "regressors": lambda width: fit_regressors(cache, classes, width),
+    }
+    for name, stage in stages.items():
+        layer, result = getattr(model, name), folder / f"{name}.safetensors"
+        if not result.exists():
+            checkpoint.write_tensors(result, stage(layer.in_features))
+        layer.load_state_dict(checkpoint.read_tensors(result))
+    model.has_svms.fill_(True)
+    checkpoint.save(model, run)
+    shutil.rmtree(folder)

@@ -1,0 +1,42 @@
+"""Faster R-CNN (Ren et al. 2015): Fast R-CNN with proposals from its own feature maps."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from rcnn_ops.models import torchvision_weights
+from rcnn_ops.models.backbone import Pretrained
+from rcnn_ops.models.detector import Batch, Losses, Target
+from rcnn_ops.models.fast_rcnn import FastRCNN
+from rcnn_ops.models.proposal_network import ProposalNetwork
+
+
+class FasterRCNN(FastRCNN):
+    kind = "faster-rcnn"
+    defaults: ClassVar[dict[str, Any]] = {}
+    uses_selective_search = False
+
+    def build(self, pretrained: Pretrained) -> Any:
+        network = super().build(pretrained)
+        self.proposal_network = ProposalNetwork(self.config, self.backbone.channels)
+        return network
+
+    def propose(
+        self, maps: list[Tensor], batch: Batch, targets: list[Target] | None
+    ) -> tuple[Tensor, Losses]:
+        if batch.proposals is not None:
+            return batch.proposals, {}
+        return self.proposal_network(maps, batch, targets)
+
+    @classmethod
+    def from_torchvision(cls, model: Any, class_names: Sequence[str] | None = None) -> "FasterRCNN":
+        """A copy of torchvision's `fasterrcnn_resnet50_fpn` that gives the same detections.
+
+        It is in evaluation mode and in float32; set `precision = "auto"` for bfloat16.
+        `class_names` default to COCO's for 91 classes, and otherwise to the labels' numbers.
+        """
+        copy = cls(pretrained=False, **torchvision_weights.settings(model, class_names))
+        copy.load_state_dict(torchvision_weights.state_dict(model, copy.backbone.folded_norms))
+        copy.precision = "float32"
+        return copy.to(next(model.parameters()).device).eval()

@@ -1,0 +1,45 @@
+"""Inference from CUDA graphs, which spare the launch of each kernel."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rcnn_ops.models.detector import Batch, Padded, Target
+from rcnn_ops.models.faster_rcnn import FasterRCNN
+
+
+class GraphedDetector:
+    """Detects as `model` does, replaying one graph for each of the latest few resized shapes.
+
+    `model` is on a GPU, and its settings and layers are not changed afterwards.
+    """
+
+    def __init__(self, model: FasterRCNN, shapes: int = 8) -> None:
+        if not model.mean.is_cuda:
+            raise ValueError(f"model is on {model.mean.device}, expected a CUDA device")
+        self.model = model.eval()
+        self._graph_for = functools.lru_cache(shapes)(self._capture)
+
+    @torch.no_grad()
+    def __call__(self, images: Sequence[Tensor]) -> list[Target]:
+        batch = self.model.prepare(images)
+        with torch.cuda.device(batch.pixels.device):
+            graph, pixels, outputs = self._graph_for(batch.pixels.shape, tuple(batch.sizes))
+            pixels.copy_(batch.pixels)
+            graph.replay()
+        boxes, scores, labels, counts = outputs
+        return self.model.unpack(batch, (boxes, scores.clone(), labels.clone(), counts))
+
+    def _capture(
+        self, shape: torch.Size, sizes: tuple[tuple[int, int], ...]
+    ) -> tuple[Any, Tensor, Padded]:
+        pixels = self.model.mean.new_zeros(shape).contiguous(memory_format=torch.channels_last)
+        batch, graph = Batch(pixels, list(sizes), torch.empty(0)), torch.cuda.CUDAGraph()
+        with self.model.autocast():
+            self.model.detect(batch)  # cuDNN and cuBLAS set themselves up outside the capture
+            with torch.cuda.graph(graph):
+                outputs = self.model.detect(batch)
+        return graph, pixels, outputs

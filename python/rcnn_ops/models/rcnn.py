@@ -1,0 +1,138 @@
+"""R-CNN (Girshick et al. 2014): a CNN on each warped proposal, then an SVM and a regressor per class."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rcnn_ops.errors import InputError
+from rcnn_ops.models.backbone import (
+    Pretrained,
+    create_network,
+    fold_batch_norms,
+    freeze_early_layers,
+)
+from rcnn_ops.models.box_head import classification_loss
+from rcnn_ops.models.config import DetectorConfig
+from rcnn_ops.models.detector import Batch, Detector, Losses, Padded, Target
+from rcnn_ops.models.targets import draw_rois
+from rcnn_ops.ops.warp_regions import warp_regions
+
+Features = dict[str, Tensor]
+
+
+class RegionNetwork(nn.Module):
+    """Gives each crop's pool5, fc6 and fc7, flattened.
+
+    VGG has those layers. In other networks the last stage takes the place of the fully connected
+    ones, as in He et al. 2016: pool5 is its input, fc6 its output, and fc7 the mean of that.
+    """
+
+    def __init__(self, config: DetectorConfig, pretrained: Pretrained) -> None:
+        super().__init__()
+        self.is_vgg = config.backbone.startswith("vgg")
+        if self.is_vgg:
+            self.body = create_network(config.backbone, pretrained, num_classes=0)
+        else:
+            self.body = create_network(
+                config.backbone, pretrained, features_only=True, out_indices=(-2, -1)
+            )
+        if config.frozen_norm:
+            fold_batch_norms(self.body.features if self.is_vgg else self.body)
+            freeze_early_layers(
+                self.body, self.body.feature_info if self.is_vgg else self.body.feature_info.info
+            )
+
+    def forward(self, crops: Tensor) -> Features:
+        if self.is_vgg:
+            pool5, layers = self.body.forward_features(crops), self.body.pre_logits
+            fc6 = layers.act1(layers.fc1(pool5))
+            fc7 = layers.act2(layers.fc2(layers.drop(fc6)))
+        else:
+            pool5, fc6 = self.body(crops)
+            fc7 = fc6.mean((2, 3), keepdim=True)
+        maps = {"pool5": pool5, "fc6": fc6, "fc7": fc7}
+        return {name: x.permute(0, 2, 3, 1).flatten(1).float() for name, x in maps.items()}
+
+
+class RCNN(Detector):
+    """Its losses fine-tune the CNN; `engine.train` then fits the SVMs and regressors.
+
+    Until it has, the model detects with the softmax and leaves proposals as they are.
+    """
+
+    kind = "rcnn"
+    defaults: ClassVar[dict[str, Any]] = {
+        "rois_per_image": 64,
+        "nms_threshold": 0.3,
+        "search_boxes": 1000,
+    }
+    has_svms: Tensor
+
+    def build(self, pretrained: Pretrained) -> Any:
+        config = self.config
+        if config.backbone.startswith("vgg") and config.crop_size != 224:
+            raise InputError(f"crop_size is {config.crop_size}, expected 224 for VGG")
+        self.network = RegionNetwork(config, pretrained).eval()
+        with torch.no_grad():
+            features = self.network(torch.zeros(1, 3, config.crop_size, config.crop_size))
+        widths, classes = (
+            {name: x.shape[1] for name, x in features.items()},
+            len(config.class_names) + 1,
+        )
+        self.softmax = nn.Linear(widths["fc7"], classes)
+        self.svms = nn.Linear(widths[config.feature_layer], classes).requires_grad_(False)
+        self.regressors = nn.Linear(widths["pool5"], 4 * classes).requires_grad_(False)
+        for layer in (self.softmax, self.svms, self.regressors):
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
+        self.register_buffer("has_svms", torch.tensor(False))
+        return self.network.body
+
+    def crops(self, batch: Batch, image: int, boxes: Tensor) -> Tensor:
+        height, width = batch.sizes[image]
+        side = self.config.crop_size
+        # The paper's context is 16 px of 227. The image is normalised, so its mean colour is 0.
+        pixels = batch.pixels[image, :, :height, :width]
+        return warp_regions(pixels, boxes, side, side * 16 / 227, self.config.warp, fill=0.0)
+
+    def features(self, batch: Batch, image: int, boxes: Tensor) -> Iterator[Features]:
+        """Of the boxes, a few at a time: the crops of all would take gigabytes."""
+        chunk = max(2**19 // self.config.crop_size**2, 1)
+        for some in boxes.split(chunk):
+            # A few lengths alone, because each new shape costs a search for a convolution kernel.
+            padded = torch.constant_pad_nd(some, (0, 0, 0, -len(some) % min(chunk, 16)))
+            with self.autocast():
+                features = self.network(self.crops(batch, image, padded))
+            yield {name: x[: len(some)] for name, x in features.items()}
+
+    def predict(self, features: Features) -> tuple[Tensor, Tensor]:
+        """Scores and deltas. An SVM's score is the sigmoid of four times its margin."""
+        with torch.autocast(self.mean.device.type, enabled=False):
+            deltas = self.regressors(features["pool5"])
+            if self.has_svms:
+                return (4 * self.svms(features[self.config.feature_layer])).sigmoid(), deltas
+            return self.softmax(features["fc7"]).softmax(-1), deltas
+
+    def losses(self, batch: Batch, targets: list[Target]) -> Losses:
+        assert batch.proposals is not None
+        sample = draw_rois(
+            batch.proposals, targets, self.config.rois_per_image, self.config.background_iou
+        )
+        crops = torch.cat([self.crops(batch, *pair) for pair in enumerate(sample.boxes)])
+        logits = self.softmax(self.network(crops)["fc7"]).float().unflatten(0, (len(targets), -1))
+        return {"loss_classifier": classification_loss(logits, sample)}
+
+    def detect(self, batch: Batch) -> Padded:
+        assert batch.proposals is not None
+        chunks = [
+            self.predict(features)
+            for image, boxes in enumerate(batch.proposals)
+            for features in self.features(batch, image, boxes)
+        ]
+        shape = batch.proposals.shape[:2]
+        scores, deltas = (
+            torch.cat(parts).unflatten(0, shape) for parts in zip(*chunks, strict=True)
+        )
+        return self.postprocess(scores, deltas, batch.proposals, batch)
