@@ -29,7 +29,7 @@ def describe_machine(device: torch.device, bandwidth: float) -> str:
     )
 
 
-def _duration(timing: Timing) -> str:
+def duration(timing: Timing) -> str:
     value, unit = (
         (timing.median * 1e6, "µs") if timing.median < 1e-3 else (timing.median * 1e3, "ms")
     )
@@ -41,5 +41,5 @@ def row(result: Result) -> str:
     target = ""
     if result.target:
         target = f"{result.target:g}x" + (" (missed)" if result.ratio < result.target else "")
-    cells = [result.name, _duration(result.ours), _duration(result.peer), f"{result.ratio:.1f}x"]
+    cells = [result.name, duration(result.ours), duration(result.peer), f"{result.ratio:.1f}x"]
     return "| " + " | ".join([*cells, target, f"{result.floor_share:.0%}"]) + " |"

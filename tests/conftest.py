@@ -58,3 +58,8 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("no public data sets: set RCNN_OPS_DATA (see docs/development.md)")
     return folder
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))

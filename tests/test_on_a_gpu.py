@@ -8,6 +8,7 @@ import torch
 
 import rcnn_ops
 from examples_of_ops import FIXED_SHAPE, NAMES, make_examples, run
+from rcnn_ops.models import FasterRCNN, GraphedDetector
 from support import assert_close, assert_same
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -64,3 +65,11 @@ def test_an_index_outside_the_batch_asserts():
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode != 0
     assert "batch index" in result.stdout + result.stderr
+
+
+def test_a_whole_detector_replays_from_a_graph():
+    model = FasterRCNN(["a", "b"], pretrained=False, backbone="test_resnet").cuda().eval()
+    graphed = GraphedDetector(model)
+    for image in torch.rand(3, 3, 100, 150, device="cuda"):
+        with torch.no_grad():
+            assert_same(graphed([image]), model([image]))

@@ -43,9 +43,8 @@ def _print_scores(scores: dict[str, Any]) -> None:
     width = max(len(name) for name, _ in rows)
     print(f"{'':{width}}     AP  VOC all-point  VOC 11-point")
     for name, own in rows:
-        print(
-            f"{name:{width}}  {own['AP']:.3f}  {own['VOC_all_point']:13.3f}  {own['VOC_11_point']:12.3f}"
-        )
+        voc = f"{own['VOC_all_point']:13.3f}  {own['VOC_11_point']:12.3f}"
+        print(f"{name:{width}}  {own['AP']:.3f}  {voc}")
 
 
 def _evaluate(run: str, as_json: bool = False, **options: Any) -> None:

@@ -1,2 +1,2 @@
 class InputError(ValueError):
-    """A file, folder or option that the user can put right. The commands print it without a trace."""
+    """A file, folder or option that the user can put right. Commands print it as one line."""

@@ -163,7 +163,7 @@ def read_dataset(
     chosen, files, listed = _choose_split(folder, form, files, [split] if split else default_splits)
     if split and not chosen:
         raise InputError(
-            f"{path} has no split {split!r}: no {split}.txt, and no folder or JSON file of that name"
+            f"{path} has no split {split!r}: no list, folder or JSON file has that name"
         )
     annotations, ids = _read(folder, form, files)
     pairs = _pair(folder, form, annotations, listed)

@@ -1,5 +1,6 @@
 """The files of a data folder: which image a name means, and which split a file is in."""
 
+import itertools
 import os
 import re
 import unicodedata
@@ -56,12 +57,13 @@ class Folder:
         for name in names:
             wanted = PurePosixPath(name.replace("\\", "/"))
             stem = wanted.stem if wanted.suffix.lower() in SUFFIXES else wanted.name
+            candidates = [
+                image
+                for image in self._by_stem.get(_plain(stem), [])
+                if not self._in_other_splits(image, source)
+            ]
             ranked = sorted(
-                (
-                    (self._fit(image, wanted, source), image)
-                    for image in self._by_stem.get(_plain(stem), [])
-                ),
-                reverse=True,
+                ((self._fit(image, wanted, source), image) for image in candidates), reverse=True
             )
             if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
                 raise InputError(f"{source}: {name} could be {ranked[1][1]} or {ranked[0][1]}")
@@ -69,12 +71,16 @@ class Folder:
                 return ranked[0][1]
         raise InputError(f"{source}: its image {names[-1] or names[0]} is not under {self.root}")
 
+    def _in_other_splits(self, image: Path, source: Path) -> bool:
+        """Splits often reuse names, so val's 1.jpg must not stand in for a missing one of train."""
+        own, theirs = (self._words(path.parent) & {*_SYNONYMS.values()} for path in (image, source))
+        return bool(own and theirs and not own & theirs)
+
     def _fit(self, image: Path, wanted: PurePosixPath, source: Path) -> tuple[int, ...]:
         """Among images of one stem: the folders that the name gives, then those of the source."""
         folders = [_plain(part) for part in image.parent.parts]
-        named = os.path.commonprefix(
-            [folders[::-1], [_plain(p) for p in wanted.parent.parts][::-1]]
-        )
+        pairs = zip(reversed(folders), reversed(wanted.parent.parts), strict=False)
+        named = [*itertools.takewhile(lambda pair: pair[0] == _plain(pair[1]), pairs)]
         shared = self._words(image.parent) & self._words(source.with_suffix(""))
         same_suffix = _plain(image.suffix) == _plain(wanted.suffix)
         is_mask = any(

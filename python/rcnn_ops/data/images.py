@@ -42,7 +42,7 @@ def read_image(path: str | Path, *, upright: bool = True, least_side: int | None
 
     Args:
         upright: whether to apply the EXIF rotation.
-        least_side: lets a large JPEG be decoded smaller, which is quicker, but no smaller than this.
+        least_side: lets a large JPEG be decoded smaller, which is quicker, down to this side.
     """
     with _opened(Path(path)) as image:
         if least_side:

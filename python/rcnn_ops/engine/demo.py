@@ -25,13 +25,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "faster-rcnn": _SHARED | _ONE_MAP | {"channels": 48, "anchor_sizes": [[22, 32]]},
     "fast-rcnn": _SHARED | _ONE_MAP | {"background_iou": 0.0},
     "rcnn": _SHARED
-    | {
-        "backbone": "test_resnet",
-        "crop_size": 48,
-        "rois_per_image": 128,
-        "search_boxes": 500,
-        "warp": "isotropic_fill",
-    },
+    | {"backbone": "resnet10t", "crop_size": 32, "rois_per_image": 128, "search_boxes": 500},
 }
 
 

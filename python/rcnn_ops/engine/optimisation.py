@@ -93,14 +93,14 @@ def _take_step(
     images, targets, proposals = zip(*examples, strict=True)
     losses = runner(images, targets, proposals if model.uses_selective_search else None)
     optimizer.zero_grad()
-    sum(losses.values()).backward()
+    torch.stack(list(losses.values())).sum().backward()
     norm = torch.nn.utils.get_total_norm([p.grad for p in model.parameters() if p.grad is not None])
     values = {name: loss.item() for name, loss in losses.items()}
     for name, value in (values | {"the gradient": norm.item()}).items():
         if not math.isfinite(value):
             raise InputError(
-                f"{name} is {value} at step {step + 1}, on {', '.join(map(str, paths))}. Training has "
-                "diverged; try a lower --learning-rate"
+                f"{name} is {value} at step {step + 1}, on {', '.join(map(str, paths))}. "
+                "Training has diverged; try a lower --learning-rate"
             )
     optimizer.grad_scale = (norm / 10).clamp(min=1)  # clips inside the fused step, without a pass
     optimizer.step()
@@ -110,7 +110,7 @@ def _take_step(
 def optimise(
     model: Detector, dataset: Dataset, recipe: Recipe, run: RunFolder, seconds: float | None
 ) -> None:
-    """Trains from where `run` stopped, for `recipe.epochs` or until `seconds` have been spent in all."""
+    """Trains from where `run` stopped, for `recipe.epochs` or for `seconds` in all."""
     rank, processes = rank_and_count()
     trained = [p for p in model.parameters() if p.requires_grad]
     optimizer = torch.optim.AdamW(trained, recipe.learning_rate, weight_decay=0.05, fused=True)

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
-import numpy as np
-from matplotlib import font_manager
+from matplotlib import colors, font_manager
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
@@ -49,17 +47,16 @@ def draw_detections(
     picture = Image.fromarray(pixels.permute(1, 2, 0).numpy())
     unit = max(round(max(picture.size) / 500), 1)
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 10 * unit)
-    pen = ImageDraw.Draw(picture)
+    pen, palette = ImageDraw.Draw(picture), list(colors.TABLEAU_COLORS.values())
     rows = zip(*(found[key].tolist() for key in ("boxes", "labels", "scores")), strict=True)
     for box, label, score in reversed([row for row in rows if row[2] >= least_score]):
-        colour = tuple(
-            np.uint8(matplotlib.colormaps["tab10"]((label - 1) % 10, bytes=True))[:3].tolist()
-        )
+        colour = palette[(label - 1) % len(palette)]
         caption, corner = (
             f"{class_names[label - 1]}: {score:.0%}",
             (box[0], max(box[1] - 12 * unit, 0)),
         )
         pen.rectangle(box, outline=colour, width=unit)
+        corner = min(corner[0], picture.width - pen.textbbox((0, 0), caption, font)[2]), corner[1]
         pen.rectangle(pen.textbbox(corner, caption, font), fill=colour, outline=colour)
         pen.text(corner, caption, "white", font)
     return picture

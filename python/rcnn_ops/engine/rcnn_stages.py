@@ -1,7 +1,7 @@
 """R-CNN's stages after fine-tuning (Girshick et al. 2014, section 2.3 and appendices B and C).
 
-Features are written to disk, an image at a time, and each later stage streams them. A stage that has
-finished leaves its result there too, so that a stopped run does not repeat it.
+Features are written to disk, an image at a time, and each later stage streams them. A finished
+stage leaves its result there too, so that a stopped run does not repeat it.
 """
 
 import itertools
@@ -39,7 +39,7 @@ _MOST_VALUES = 50_000_000
 
 @torch.no_grad()
 def _describe(model: RCNN, image: LabelledImage, layers: Sequence[str]) -> Rows:
-    """One row per object and then per proposal; "close/" rows are those that train the regressors."""
+    """One row per object, then per proposal. The "close/" rows train the regressors."""
     pixels, target, proposals = load_example(image, model.config.search_boxes)
     ignored = target["iscrowd"]
     truths, labels = target["boxes"][~ignored], target["labels"][~ignored]
@@ -67,7 +67,7 @@ def _describe(model: RCNN, image: LabelledImage, layers: Sequence[str]) -> Rows:
 
 
 def estimate_seconds(model: RCNN, dataset: Dataset) -> float:
-    """How long `fit` will take: the features, timed on a few images, and a third more for the rest."""
+    """For `fit`: the features, timed on a few images, and a third more for the rest."""
     few = dataset.images[:: max(len(dataset.images) // 3, 1)]
     _describe(model, few[0], [])
     started = time.monotonic()
@@ -156,7 +156,7 @@ def _rows_per_class(classes: int, width: int) -> int:
 
 
 def fit_svms(cache: FeatureCache, layer: str, overlap: float, classes: int, width: int) -> Rows:
-    """Positives are the objects alone. Negatives overlap the class's objects less than `overlap`."""
+    """Positives are a class's objects alone. Negatives overlap them less than `overlap`."""
     scale, most = cache.scale_of(layer), _rows_per_class(classes, width)
     objects = (
         (labels, scale * rows[: len(labels)]) for labels, rows in cache.stream("labels", layer)

@@ -39,8 +39,8 @@ class RunFolder:
         for key, value in json.loads(json.dumps(identity)).items():
             if record.get(key) != value:
                 raise InputError(
-                    f"{self.path} holds another run, whose {key} is {record.get(key)}, not {value}; "
-                    "repeat its command to resume it, or choose another --out"
+                    f"{self.path} holds another run, whose {key} is {record.get(key)}, "
+                    f"not {value}; repeat its command to resume it, or choose another --out"
                 )
 
     @contextlib.contextmanager

@@ -28,7 +28,7 @@ from rcnn_ops.models.backbone import Pretrained
 logger = logging.getLogger(__name__)
 
 DEFAULT_EPOCHS = 20
-LEARNING_RATES = {"faster-rcnn": 3e-4, "fast-rcnn": 1e-4, "rcnn": 1e-4}
+LEARNING_RATES = {"faster-rcnn": 5e-4, "fast-rcnn": 1e-4, "rcnn": 1e-4}
 
 
 def _image_size_for(dataset: Dataset) -> int:

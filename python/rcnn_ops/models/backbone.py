@@ -77,7 +77,7 @@ def freeze_early_layers(network: Any, stages: list[dict[str, Any]]) -> None:
 
 
 class Backbone(nn.Module):
-    """Maps at `config.strides`, each `channels` wide. Several are joined top-down (Lin et al. 2017)."""
+    """Maps at `config.strides`, each `channels` wide. Several make a pyramid."""
 
     def __init__(self, config: DetectorConfig, pretrained: Pretrained) -> None:
         super().__init__()

@@ -63,14 +63,14 @@ class Detector(nn.Module):
         self, class_names: Sequence[str], pretrained: Pretrained = True, **settings: Any
     ) -> None:
         super().__init__()
-        defaults = {"frozen_norm": bool(pretrained)} | self.defaults
+        defaults: dict[str, Any] = {"frozen_norm": bool(pretrained)} | self.defaults
         self.config = DetectorConfig(class_names, **defaults | settings)
         self.precision = "auto"
         """Of the layers; "auto" is bfloat16 where the hardware has it. Boxes are always float32."""
         normalisation = self.build(pretrained).pretrained_cfg
         self.register_buffer("mean", torch.tensor(normalisation["mean"]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(normalisation["std"]).view(3, 1, 1))
-        self.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last).train()
 
     def build(self, pretrained: Pretrained) -> Any:
         """Creates the layers, and returns the timm network among them."""

@@ -1,4 +1,4 @@
-"""R-CNN (Girshick et al. 2014): a CNN on each warped proposal, then an SVM and a regressor per class."""
+"""R-CNN (Girshick et al. 2014): a CNN on each warped proposal, then SVMs and regressors."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar

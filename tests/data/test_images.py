@@ -1,0 +1,81 @@
+import itertools
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from labelled_folders import voc_text, write
+from rcnn_ops.data import digits, proposals, read_dataset, read_image
+from rcnn_ops.data.examples import load_example, shuffled_keys
+
+GREY = np.arange(240, dtype=np.uint8).reshape(12, 20)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA", "LA", "P", "16"])
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+def test_every_mode_gives_the_same_pixels(tmp_path, mode, suffix):
+    image = (
+        Image.fromarray(GREY.astype(np.uint16) * 257)
+        if mode == "16"
+        else Image.fromarray(GREY).convert(mode)
+    )
+    image.save(tmp_path / f"é{suffix}")
+    assert read_image(tmp_path / f"é{suffix}").equal(torch.from_numpy(GREY).expand(3, -1, -1))
+
+
+def test_transparency_and_rotation(tmp_path):
+    exif, image = Image.Exif(), Image.new("RGBA", (2, 1))
+    exif[0x0112] = 6  # a quarter turn clockwise
+    image.putpixel((0, 0), (9, 9, 9, 255))
+    image.save(tmp_path / "a.png", exif=exif)
+    assert read_image(tmp_path / "a.png")[0].tolist() == [[9], [255]]
+    assert read_image(tmp_path / "a.png", upright=False)[0].tolist() == [[9, 255]]
+
+
+def photo_with_one_box(folder, shade=255):
+    image = Image.new("RGB", (800, 400))
+    image.paste((shade,) * 3, (80, 40, 240, 200))
+    image.save(folder / "a.jpg")
+    write(folder / "a.xml", voc_text([("a", 80, 40, 240, 200)], (800, 400)))
+    return read_dataset(folder).images[0]
+
+
+def test_boxes_follow_a_reduced_and_mirrored_image(tmp_path):
+    pixels, target, found = load_example(
+        photo_with_one_box(tmp_path), 50, least_side=100, flip=True
+    )
+    assert pixels.shape == (3, 100, 200)
+    assert target["boxes"].tolist() == [[140, 10, 180, 50]]
+    assert pixels[:, 10:50, 140:180].float().mean() > 250
+    assert (found - target["boxes"]).abs().amax(1).min() < 1
+
+
+def test_proposals_are_cached_by_content_and_settings(tmp_path, monkeypatch):
+    searches, search = [], proposals.selective_search
+    monkeypatch.setattr(proposals, "selective_search", lambda *a: searches.append(a) or search(*a))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    image = photo_with_one_box(tmp_path)
+    assert proposals.cached_proposals(image, 9).equal(proposals.cached_proposals(image, 9))
+    assert len(searches) == 1
+    proposals.cached_proposals(image, 5)
+    proposals.cached_proposals(photo_with_one_box(tmp_path, 99), 5)
+    assert len(searches) == 3
+
+
+def test_the_order_of_images_resumes_where_it_stopped():
+    whole = list(itertools.islice(shuffled_keys(7, True, 1, 0), 21))
+    assert list(itertools.islice(shuffled_keys(7, True, 1, 9), 12)) == whole[9:]
+    assert sorted(index for index, _ in whole[7:14]) == [*range(7)]
+    assert whole[:7] != whole[7:14]
+
+
+def test_digit_boxes_hold_all_the_ink(tmp_path):
+    digits.write_sheets(tmp_path, 1, 1)
+    ink = read_image(tmp_path / "test/test-0.png")[0] < 200
+    for annotation in json.loads((tmp_path / "test.json").read_text())["annotations"]:
+        x, y, width, height = annotation["bbox"]
+        assert ink[y : y + height, x : x + width].float().mean() > 0.2
+        ink[y : y + height, x : x + width] = False
+    assert not ink.any()

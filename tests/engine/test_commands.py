@@ -1,0 +1,121 @@
+import json
+import sys
+
+import pytest
+import torch
+import torchvision
+from PIL import Image
+
+from labelled_folders import OBJECTS, write_coco, write_images
+from rcnn_ops import engine
+from rcnn_ops.cli import main
+from rcnn_ops.engine import evaluation
+from rcnn_ops.models import FasterRCNN
+
+
+def command(*arguments):
+    main([str(argument) for argument in arguments])
+
+
+def test_train_evaluate_detect(tmp_path, capsys):
+    data, run, out = tmp_path / "data", tmp_path / "run", tmp_path / "out"
+    write_images(data)
+    labels = write_coco(data / "labels.json")
+    labels.write_text(labels.read_text().replace('"cat"', r'"_$\\frac{$"'))  # markup to matplotlib
+    command(
+        "train",
+        data,
+        "--out",
+        run,
+        "--epochs=1",
+        "--from-scratch",
+        "--backbone=test_resnet",
+        "--image-size=64",
+    )
+    capsys.readouterr()
+    command("evaluate", run, data, "--json")
+    scores = json.loads(capsys.readouterr().out)
+    assert all(0 <= scores[key] <= 1 for key in ("AP", "AP50", "AP75"))
+    assert list(scores["classes"]) == ["_$\\frac{$", "dög"]
+    assert (run / "precision-recall.png").exists()
+
+    write_images(tmp_path / "more")
+    command("detect", run, data / "one.jpg", tmp_path / "more", "--out", out, "--threshold=0")
+    results = json.loads((out / "detections.json").read_text())
+    assert {row["image_id"] for row in results} == {1, 2, 3, 4}
+    assert {row["category_id"] for row in results} <= {0, 17}
+    pictures = sorted(out.glob("*.jpg"))
+    assert [path.stem for path in pictures] == ["empty", "one-3", "one", "två"]
+    assert Image.open(pictures[0]).size == (80, 50)
+    with pytest.raises(SystemExit, match=r"one\.jpg exists"):
+        command("detect", run, data / "one.jpg", "--out", data)
+
+
+def test_classes_are_matched_by_name(photos, monkeypatch, caplog):
+    def perfect_for_dogs(model, image):
+        boxes = torch.tensor(
+            [box for name, *box in OBJECTS[image.path.stem] if name == "dög"] * 2
+        ).view(-1, 4)
+        labels = torch.tensor([1, 2][: len(boxes)]).long()
+        return {"boxes": boxes, "labels": labels, "scores": torch.ones(len(boxes))}
+
+    monkeypatch.setattr(evaluation, "_detect", perfect_for_dogs)
+    scores = engine.evaluate(FasterRCNN(["dög", "fox"], False, backbone="test_resnet"), photos)
+    assert {name: own["AP"] for name, own in scores["classes"].items()} == pytest.approx(
+        {"cat": 0, "dög": 1}
+    )
+    assert "does not know ['cat']" in caplog.text
+
+
+def test_detect_offers_torchvisions_model_by_name(photos, tmp_path, monkeypatch):
+    """With random weights in place of the download."""
+    build = torchvision.models.detection.fasterrcnn_resnet50_fpn
+    options = {
+        "weights_backbone": None,
+        "min_size": 64,
+        "box_score_thresh": 0,
+        "rpn_post_nms_top_n_test": 9,
+    }
+    monkeypatch.setattr(
+        torchvision.models.detection, "fasterrcnn_resnet50_fpn", lambda **_: build(**options)
+    )
+    command("detect", "fasterrcnn_resnet50_fpn", photos / "one.jpg", "--out", tmp_path / "out")
+    names = torchvision.models.detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
+    (first, *_) = json.loads((tmp_path / "out/detections.json").read_text())
+    assert first["category_name"] == names[first["category_id"]]
+
+
+def test_demo(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rcnn-ops-demo").mkdir()
+    command("demo", "--minutes=0.02")
+    assert "AP50" in capsys.readouterr().out
+    assert Image.open(tmp_path / "rcnn-ops-demo-2/digits.png").size == (420, 594)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train nowhere --out run", "nowhere does not exist"),
+        ("train photos --out run --minutes 0", "minutes is 0.0, expected a positive number"),
+        ("train photos --out run --backbone resnet19", "backbone is 'resnet19'"),
+        ("train photos --out run --backbone-weights photos/one.jpg", "cannot load the backbone"),
+        ("train photos --out run --device cuda:9", "device is 'cuda:9'"),
+        ("evaluate photos photos", "photos holds no trained model"),
+    ],
+)
+def test_errors_are_one_message(photos, monkeypatch, arguments, message):
+    monkeypatch.chdir(photos.parent)
+    with pytest.raises(SystemExit, match=f"rcnn-ops: .*{message}"):
+        command(*arguments.split())
+    assert not (photos.parent / "run").exists()
+
+
+def test_without_the_extra_it_says_what_to_install(monkeypatch):
+    for name in [
+        name for name in sys.modules if name.startswith(("rcnn_ops.engine", "rcnn_ops.models"))
+    ]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(SystemExit, match=r'pip install "\.\[models\]"'):
+        command("demo")
