@@ -1,4 +1,4 @@
-"""Checks every op against torchvision, times them in turns, and prints and saves the table."""
+"""Checks every op against its peers, times them in turns, and prints and saves the table."""
 
 import argparse
 import dataclasses
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import harness, report, workloads
+from benchmarks import harness, peers, report, workloads
 
 
 def main() -> None:
@@ -21,16 +21,21 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=9, help="turns for each contender")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"), metavar="FOLDER")
+    parser.add_argument(
+        "--sweep", action="store_true", help="odd shapes, dtypes and layouts instead"
+    )
     options = parser.parse_args()
     if options.device == "cuda" and default_device != "cuda":
         parser.error("--device is cuda, but torch sees no GPU")
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")
+    names = [f"{workloads.__name__}.{one.name}" for one in pkgutil.iter_modules(workloads.__path__)]
     cases = [
         case
-        for module in pkgutil.iter_modules(workloads.__path__)
-        for case in importlib.import_module(f"{workloads.__name__}.{module.name}").cases()
+        for name in (["benchmarks.sweep"] if options.sweep else names)
+        for case in importlib.import_module(name).cases()
         if re.search(options.only, case.name, re.IGNORECASE)
+        and (options.device == "cpu" or case.peer_name not in peers.CPU_ONLY)
     ]
     if not cases:
         parser.error(f"no row matches --only {options.only!r}")
@@ -48,13 +53,20 @@ def main() -> None:
             lines.append(report.row(results[-1]))
         except AssertionError as error:
             wrong.append(f"{case.name}: {error}")
-            lines.append(f"| {case.name} | results differ | | | | |")
+            lines.append(f"| {case.name} | | {case.peer_name} | results differ | | | |")
+        except ModuleNotFoundError as error:
+            lines.append(
+                f"| {case.name} | | {case.peer_name} | {error.name} is not installed | | | |"
+            )
         print(lines[-1], flush=True)
 
     options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / f"{device}.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    stem = options.out / f"{device}{'-sweep' * options.sweep}"
+    stem.with_suffix(".md").write_text("\n".join(lines) + "\n", encoding="utf-8")
     record = {"machine": machine, "results": [dataclasses.asdict(result) for result in results]}
-    (options.out / f"{device}.json").write_text(json.dumps(record, indent=1))
+    stem.with_suffix(".json").write_text(json.dumps(record, indent=1))
+    if results:
+        report.draw_chart(results, machine, stem.with_suffix(".png"))
     if wrong:
         raise SystemExit("\n".join(wrong))
 

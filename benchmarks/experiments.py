@@ -106,7 +106,7 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"), metavar="FOLDER")
     parser.add_argument(
-        "--minutes", type=float, default=3, help="of training for each model (default 3)"
+        "--minutes", type=float, default=2, help="of training for each model (default 2)"
     )
     options = parser.parse_args()
     out = options.out / f"{Path(options.data).resolve().name}-{options.minutes:g}-minutes"

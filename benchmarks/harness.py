@@ -31,6 +31,7 @@ class Case:
     cpu_target: float | None = None
     gpu_target: float | None = 2
     check: Callable[[Any, Any], None] = assert_close
+    peer_name: str = "torchvision"
     backward: bool = False
     """Time the gradient of the first argument instead."""
     bytes_moved: Callable[..., int] | None = None
@@ -48,11 +49,17 @@ class Timing:
 class Result:
     name: str
     ours: Timing
+    peer_name: str
     peer: Timing
     ratio: float
     target: float | None
     floor_share: float
     """The time to move inputs and outputs once at the measured bandwidth, over our time."""
+
+
+def both_passes(loss: Run, input: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
+    value = loss(input.requires_grad_(), *rest)
+    return value, torch.autograd.grad(value, input)[0]
 
 
 def size_in_bytes(*values: Any) -> int:
@@ -110,25 +117,34 @@ def _bind(run: Run, inputs: tuple[Any, ...], backward: bool) -> Callable[[], Any
 
 
 def measure(case: Case, device: torch.device, rounds: int, bandwidth: float) -> Result:
-    # Small inputs rotate, or the CPU would learn their branches and a GPU would cache them.
-    torch.manual_seed(0)
-    copies = [case.make_inputs()]
-    budget = 4 << 20 if device.type == "cpu" else 200 << 20
-    copies += [case.make_inputs() for _ in range(min(63, budget // size_in_bytes(copies[0])))]
-    copies = tree_map_only(Tensor, lambda tensor: tensor.detach().to(device), copies)
-    ours, peer = (
-        [_bind(run, inputs, case.backward) for inputs in copies] for run in (case.ours, case.peer)
-    )
+    def bind_fresh_inputs() -> tuple[Any, Callable[[], Any], Callable[[], Any]]:
+        inputs = tree_map_only(Tensor, lambda x: x.detach().to(device), case.make_inputs())
+        return (
+            inputs,
+            _bind(case.ours, inputs, case.backward),
+            _bind(case.peer, inputs, case.backward),
+        )
 
-    output = ours[0]()
-    case.check(output, peer[0]())
+    torch.manual_seed(0)
+    inputs, first, first_peer = bind_fresh_inputs()
+    output = first()
+    case.check(output, first_peer())
     if case.backward:
-        moved = size_in_bytes(output, case.ours(*copies[0]))
+        moved = size_in_bytes(output, case.ours(*inputs))
     else:
-        moved = (case.bytes_moved or size_in_bytes)(output, *copies[0])
+        moved = (case.bytes_moved or size_in_bytes)(output, *inputs)
     del output
 
+    # Quick calls on small inputs rotate, or the CPU would learn their branches and a GPU would
+    # cache them.
+    slowest = max(_seconds_per_call([call], 1, device) for call in (first, first_peer))
+    budget = 4 << 20 if device.type == "cpu" else 200 << 20
+    extra = min(63, budget // size_in_bytes(inputs), int(0.1 / slowest))
+    copies = [(first, first_peer), *(bind_fresh_inputs()[1:] for _ in range(extra))]
+    ours, peer = map(list, zip(*copies, strict=True))
     own, other = time_in_turns([ours, peer], device, rounds)
     target = case.cpu_target if device.type == "cpu" else case.gpu_target
     ratio = other.median / own.median
-    return Result(case.name, own, other, ratio, target, moved / bandwidth / own.median)
+    return Result(
+        case.name, own, case.peer_name, other, ratio, target, moved / bandwidth / own.median
+    )

@@ -34,6 +34,12 @@ def clustered(count: int, object_count: int = 20) -> Tensor:
     return _corners(centres, sizes * (0.2 * torch.randn(count, 2)).exp())
 
 
+def scattered(count: int, extent: float = 10_000) -> Tensor:
+    """Small boxes all over a large image, as from an aerial photo."""
+    corners = torch.rand(count, 2) * extent
+    return torch.cat([corners, corners + 10 + 40 * torch.rand(count, 2)], 1)
+
+
 def distinct_scores(count: int) -> Tensor:
     """Without ties, which torchvision ranks in no fixed order."""
     return (torch.randperm(count) + 1) / (count + 1)

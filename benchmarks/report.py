@@ -6,12 +6,14 @@ from pathlib import Path
 
 import torch
 import torchvision
+from matplotlib.figure import Figure
 
 from benchmarks.harness import Result, Timing
 from rcnn_ops.info import build_info
 
 HEADER = (
-    "| Work | rcnn_ops | torchvision | Ratio | Target | Share of floor |\n|---|--:|--:|--:|--:|--:|"
+    "| Work | rcnn_ops | Peer | Its time | Ratio | Target | Share of floor |\n"
+    "|---|--:|---|--:|--:|--:|--:|"
 )
 
 
@@ -41,5 +43,25 @@ def row(result: Result) -> str:
     target = ""
     if result.target:
         target = f"{result.target:g}x" + (" (missed)" if result.ratio < result.target else "")
-    cells = [result.name, duration(result.ours), duration(result.peer), f"{result.ratio:.1f}x"]
+    cells = [
+        result.name,
+        duration(result.ours),
+        result.peer_name,
+        duration(result.peer),
+        f"{result.ratio:.1f}x",
+    ]
     return "| " + " | ".join([*cells, target, f"{result.floor_share:.0%}"]) + " |"
+
+
+def draw_chart(results: list[Result], machine: str, path: Path) -> None:
+    figure = Figure(figsize=(10, 1.2 + 0.24 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["tab:orange" if r.ratio < (r.target or 1) else "tab:blue" for r in results]
+    bars = axes.barh(range(len(results)), [r.ratio - 1 for r in results], left=1, color=colours)
+    axes.bar_label(bars, [f"{r.ratio:.1f}x" for r in results], padding=3, fontsize=8)
+    axes.set_yticks(range(len(results)), [f"{r.name} ({r.peer_name})" for r in results], fontsize=8)
+    axes.set(xscale="log", xlabel="times faster than the peer (orange: under its target)")
+    axes.set_ylim(len(results) - 0.4, -0.6)
+    axes.margins(x=0.1)
+    figure.suptitle(machine, fontsize=9)
+    figure.savefig(path, dpi=90)

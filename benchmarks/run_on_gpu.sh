@@ -2,7 +2,7 @@
 # Everything that needs a GPU, offline: build for the card, test, sanitize, benchmark.
 # Usage: benchmarks/run_on_gpu.sh [FOLDER for logs and tables]
 # Needs nvcc, compute-sanitizer, torch, torchvision, scikit-build-core, pybind11, pytest,
-# pytest-xdist and hypothesis. It installs into build/gpu, not into the environment.
+# pytest-xdist, hypothesis, matplotlib and timm. It installs into build/gpu, not into the environment.
 set -uo pipefail
 out=$(realpath -m "${1:-benchmark-results}")
 cd "$(dirname "$0")/.."
@@ -28,12 +28,14 @@ python3 -m rcnn_ops info | tee -a "$out/steps.txt"
 # The checks run side by side; the benchmark then has the card to itself.
 small=(python3 -m pytest -q --backend cuda tests/ops -m "not large" -k "hand_computed or every_run or test_shapes or chain")
 for tool in memcheck racecheck; do
-  PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "$tool" 170 \
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "$tool" 160 \
     compute-sanitizer --tool "$tool" --kernel-name kns=rcnn --error-exitcode 1 "${small[@]}" &
 done
-step streams-and-graphs 170 python3 -m pytest -q tests/test_on_a_gpu.py &
-step tests 170 python3 -m pytest -q -n 6 --backend cuda tests/ops tests/integration
+step streams-and-graphs 160 python3 -m pytest -q tests/test_on_a_gpu.py &
+step tests 160 python3 -m pytest -q -n 6 --backend cuda tests/ops tests/integration
 wait
 
-step benchmark 180 python3 -m benchmarks --device cuda --out "$out" && cat "$out/cuda.md"
+step benchmark 150 python3 -m benchmarks --device cuda --rounds 5 --out "$out"
+step detector 50 python3 -m benchmarks.detector --device cuda
+cat "$out/benchmark.log" "$out/detector.log"
 ! grep -q 'exit [1-9]' "$out/steps.txt"

@@ -1,26 +1,21 @@
 """Loading, its failures, and memory."""
 
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
-import rcnn_ops
 from native_builds import ROOT, find_tool, run
 from rcnn_ops import _native
 
 CALL = "import torch, rcnn_ops; rcnn_ops.box_iou(torch.ones(1, 4), torch.ones(1, 4))"
 
 
-def python(*arguments, folder=None, **settings):
+def python(*arguments, **settings):
     command = [sys.executable, *arguments]
-    return subprocess.run(
-        command, capture_output=True, text=True, cwd=folder, env=os.environ | settings
-    )
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | settings)
 
 
 def test_info_and_the_choice_of_instruction_set():
@@ -30,34 +25,36 @@ def test_info_and_the_choice_of_instruction_set():
     )
 
 
+def with_host_changed(change, then):
+    """Runs `then` in a process whose rcnn_ops._host was altered before the package read it."""
+    script = f"""
+import importlib.util, sys, torch
+spec = importlib.util.spec_from_file_location("rcnn_ops._host", {_native.host().__file__!r})
+host = sys.modules["rcnn_ops._host"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(host)
+{change}
+import rcnn_ops.cli
+rcnn_ops.cli.main(["info"])
+{then}
+"""
+    return python("-c", script)
+
+
 def test_a_broken_library_gives_the_loaders_error_and_the_remedy(tmp_path):
-    copy = tmp_path / "rcnn_ops"
-    shutil.copytree(
-        Path(rcnn_ops.__file__).parent, copy, ignore=shutil.ignore_patterns("librcnn_*")
-    )
-    (copy / f"librcnn_{_native.BACKENDS['CPU'].name}.so").write_text("not a library")
-    for text in (
-        python("-m", "rcnn_ops", "info", folder=tmp_path).stdout,
-        python("-c", CALL, folder=tmp_path).stderr,
-    ):
+    (tmp_path / f"librcnn_{_native.BACKENDS['CPU'].name}.so").write_text("not a library")
+    result = with_host_changed(f"host.__file__ = {str(tmp_path / '_host.so')!r}", CALL)
+    for text in result.stdout, result.stderr:
         assert "file too short" in text
         assert "pip install" in text
 
 
 def test_a_cuda_tensor_on_a_cpu_only_build_says_how_to_rebuild():
     # No GPU is needed to call the kernel that the dispatcher holds for CUDA.
-    script = """
-import importlib.util, pathlib, sys, torch
-(path,) = pathlib.Path(sys.argv[1]).glob("_host*")
-spec = importlib.util.spec_from_file_location("rcnn_ops._host", path)
-host = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(host)
-host.cuda_architectures, sys.modules["rcnn_ops._host"] = "", host
-import rcnn_ops
-cuda = torch.DispatchKeySet(torch.DispatchKey.CUDA)
-torch.ops.rcnn_ops.box_iou.default.redispatch(cuda, torch.ones(1, 4), torch.ones(1, 4), "iou", 0.0)
-"""
-    error = python("-c", script, _native.library_path("baseline").parent).stderr
+    call = (
+        "torch.ops.rcnn_ops.box_iou.default.redispatch("
+        "torch.DispatchKeySet(torch.DispatchKey.CUDA), *torch.ones(2, 1, 4), 'iou', 0)"
+    )
+    error = with_host_changed("host.cuda_architectures = ''", call).stderr
     assert "no CUDA kernels: rcnn_ops was built without CUDA. Install the CUDA toolkit" in error
 
 
@@ -92,6 +89,22 @@ before = peak()
 print(peak() - before)
 """
     assert float(python("-c", script).stdout) < output_mb + 40
+
+
+def test_memory_stays_flat_over_100_000_calls():
+    script = """
+import torch
+from examples_of_ops import make_examples, run
+torch.set_num_threads(1)
+examples = list(make_examples().values())
+for calls in (5_000, 100_000):
+    for i in range(calls):
+        example = examples[i % len(examples)]
+        run(example) if i % 3 == 0 else example.function(*example.tensors)
+    print(open("/proc/self/statm").read().split()[1])
+"""
+    before, after = map(int, run(sys.executable, "-c", script, cwd=ROOT / "tests").stdout.split())
+    assert (after - before) * os.sysconf("SC_PAGE_SIZE") < 500_000  # 5 bytes a call
 
 
 @pytest.mark.parametrize(

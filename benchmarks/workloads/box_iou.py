@@ -5,12 +5,18 @@ import torchvision
 from torch import Tensor
 
 import rcnn_ops
-from benchmarks import inputs
-from benchmarks.harness import Case
+from benchmarks import inputs, peers
+from benchmarks.harness import Case, both_passes
+from rcnn_ops import reference
 
 
 def _boxes(rows: int, columns: int) -> tuple[Tensor, Tensor]:
     return inputs.clustered(rows), inputs.objects(columns)
+
+
+def _formula(kind: str, boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    """Unlike torchvision's losses, which index by a mask, this compiles as one graph."""
+    return reference.box_iou_loss(boxes1, boxes2, kind).mean()
 
 
 def cases() -> Iterator[Case]:
@@ -24,3 +30,28 @@ def cases() -> Iterator[Case]:
     pairs = partial(_boxes, 10_000, 10_000)
     yield Case("CIoU loss, 10,000 pairs", pairs, *loss)
     yield Case("CIoU loss, 10,000 pairs, backward", pairs, *loss, backward=True)
+
+    ours, compiled = rcnn_ops.box_iou, peers.compiled(torchvision.ops.box_iou)
+    yield Case(
+        "IoU, 2,000 x 50",
+        partial(_boxes, 2000, 50),
+        ours,
+        peers.powerboxes_iou,
+        3,
+        check=peers.check_distance,
+        peer_name="powerboxes",
+    )
+    yield Case(
+        "IoU, 200,000 x 50",
+        partial(_boxes, 200_000, 50),
+        ours,
+        compiled,
+        3,
+        peer_name="torch.compile",
+    )
+    losses = {"GIoU": rcnn_ops.generalized_box_iou_loss, "CIoU": rcnn_ops.complete_box_iou_loss}
+    for kind, function in losses.items():
+        own, formula = partial(function, reduction="mean"), partial(_formula, kind.lower())
+        both = partial(both_passes, own), partial(both_passes, peers.compiled(formula))
+        name = f"{kind} loss, 200,000 pairs, forward and backward"
+        yield Case(name, partial(_boxes, 200_000, 200_000), *both, 1.5, peer_name="torch.compile")

@@ -7,7 +7,7 @@ import torchvision
 from torch import Tensor
 
 import rcnn_ops
-from benchmarks import inputs
+from benchmarks import inputs, peers
 from benchmarks.harness import Case
 
 
@@ -22,9 +22,7 @@ def _grouped(count: int, groups: int) -> tuple[Any, ...]:
 
 
 def _sparse(count: int) -> tuple[Tensor, Tensor, float]:
-    corners = torch.rand(count, 2) * 10_000
-    boxes = torch.cat([corners, corners + 10 + 40 * torch.rand(count, 2)], 1)
-    return boxes, inputs.distinct_scores(count), 0.5
+    return inputs.scattered(count), inputs.distinct_scores(count), 0.5
 
 
 def _batch(images: int, count: int) -> tuple[Tensor, ...]:
@@ -53,3 +51,11 @@ def cases() -> Iterator[Case]:
     )
     name = "Padded NMS, 8 x 8,400 boxes, 80 groups, best 300"
     yield Case(name, partial(_batch, 8, 8400), _padded, _one_by_one)
+
+    for count, threshold in ((1000, 0.5), (6000, 0.7), (12_000, 0.7)):
+        make = partial(_candidates, count, threshold)
+        yield Case(
+            f"NMS, {count:,} boxes", make, rcnn_ops.nms, peers.openvino_nms, 3, peer_name="OpenVINO"
+        )
+    name = "NMS, 50,000 scattered boxes"
+    yield Case(name, partial(_sparse, 50_000), rcnn_ops.nms, peers.lsnms_nms, 3, peer_name="lsnms")

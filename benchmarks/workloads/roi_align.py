@@ -6,7 +6,7 @@ import torch
 import torchvision
 
 import rcnn_ops
-from benchmarks import inputs
+from benchmarks import inputs, peers
 from benchmarks.harness import Case
 
 
@@ -24,3 +24,11 @@ def cases() -> Iterator[Case]:
     yield Case(f"{name}, backward", partial(_inputs, 2), *both, 20, backward=True)
     yield Case(f"{name}, channels-last", partial(_inputs, 2, torch.channels_last), *both)
     yield Case(f"{name}, adaptive sampling", partial(_inputs, -1), *both)
+    yield Case(
+        name,
+        partial(_inputs, 2),
+        rcnn_ops.roi_align,
+        peers.onnxruntime_roi_align,
+        8,
+        peer_name="ONNX Runtime",
+    )

@@ -5,7 +5,7 @@ import torch
 import torchvision
 
 import rcnn_ops
-from benchmarks import inputs
+from benchmarks import inputs, peers
 from benchmarks.harness import Case
 
 
@@ -17,3 +17,4 @@ def cases() -> Iterator[Case]:
     name, both = "RoIPool, 300 RoIs on 512 x 38 x 63", (rcnn_ops.roi_pool, torchvision.ops.roi_pool)
     yield Case(name, _inputs, *both, 15)
     yield Case(f"{name}, backward", _inputs, *both, 3, backward=True)
+    yield Case(name, _inputs, rcnn_ops.roi_pool, peers.openvino_roi_pool, 2, peer_name="OpenVINO")

@@ -6,25 +6,12 @@
 
 namespace rcnn {
 
-// A task visits a short piece of each RoI's bins, too short for the hardware to see coming.
-template <class S>
-RCNN_INLINE void prefetch_bins(const RoiParams& p, const S* data, int64_t roi, int64_t channel,
-                               int count) {
-  if (!data) return;
-  const int runs = p.pooled_channels_last ? p.bins() : 1;
-  const int64_t length = count * p.channel_stride();
-  data += p.pooled_offset(roi, channel);
-  for (int run = 0; run < runs; ++run, data += p.channels) {
-    for (int64_t i = 0; i < length; i += 64 / sizeof(S)) __builtin_prefetch(data + i, 0, 2);
-  }
-}
-
-// Lanes is a vector, or a scalar for maps with too few channels to fill one.
+// Lanes is a vector, or a scalar, whose slab of one channel can often be the output itself.
 template <class Method, class S, class Lanes>
-void spread_to_maps(const RoiParams& p) {
+void spread_to_maps(const RoiParams& p, const RoiPlan<Method, Compute<S>>& plan) {
   using T = Compute<S>;
   constexpr int L = kLanes<Lanes>;
-  const RoiPlan<Method, T> plan(p);
+
   const int64_t slabs = ceil_div(p.channels, L);
   double cost = plan.reads * slabs * 4;
   for (int level = 0; level < p.level_count; ++level) {
@@ -40,7 +27,8 @@ void spread_to_maps(const RoiParams& p) {
       const int64_t channel = (turn / 2 + turn % 2 * ceil_div(slabs, 2)) * L;
       const int count = int(smaller<int64_t>(L, p.channels - channel));
       const PlaneView<S> map = view_plane<S>(p, plane, channel);
-      T* slab = memory.at_least(map.pixels() * L);
+      const bool in_place = L == 1 && std::is_same_v<S, T> && map.column_stride == 1;
+      T* slab = in_place ? reinterpret_cast<T*>(map.data) : memory.at_least(map.pixels() * L);
       std::fill_n(slab, map.pixels() * L, T(0));
       if (count < L) std::fill_n(tile.data(), int64_t{p.bins()} * L, T(0));
       const PlaneView<T> sums = {slab, int64_t{map.width} * L, L, 1, map.height, map.width};
@@ -52,6 +40,7 @@ void spread_to_maps(const RoiParams& p) {
         Method::template spread<Lanes, S>(p, plan.entries[roi], roi, channel, count, sums,
                                           tile.data());
       }
+      if (in_place) continue;
       copy_matrix<Vec<T>, S, T>({map.data, map.column_stride, map.channel_stride}, {slab, L, 1},
                                 map.pixels(), count);
     }
@@ -63,7 +52,13 @@ void roi_backward(const RoiParams& p) {
   with_storage_type(p.dtype, [&](auto type) {
     using S = decltype(type);
     using T = Compute<S>;
-    p.channels < 4 ? spread_to_maps<Method<T>, S, T>(p) : spread_to_maps<Method<T>, S, Vec<T>>(p);
+    const RoiPlan<Method<T>, T> plan(p);
+    // With few RoIs on large maps, transposing the slabs would be most of the work.
+    const FeatureMap& finest = p.maps[0];
+    const bool sparse =
+        finest.column_stride == 1 && 2 * plan.reads < 1.0 * p.images * finest.height * finest.width;
+    if (p.channels < 4 || sparse) return spread_to_maps<Method<T>, S, T>(p, plan);
+    spread_to_maps<Method<T>, S, Vec<T>>(p, plan);
   });
 }
 

@@ -44,8 +44,9 @@ class RoiForward {
     const int64_t direct_items = direct_rois.size() * spans, piece = ceil_div(direct_items + 1, 32);
     fault_in_output();
     share_tasks(packed_tasks + ceil_div(direct_items, piece), cost, [&](TaskQueue& queue) {
-      const int64_t tile_size =
-          p_.bins() * smaller<int64_t>(4 * L, ceil_div(p_.channels, kSlab) * kSlab);
+      const int64_t widest =
+          larger<int64_t>(packed_tasks ? kSlab : 0, smaller<int64_t>(4 * L, p_.channels));
+      const int64_t tile_size = p_.bins() * widest;
       Buffer<T> values(tile_size);
       Buffer<Index> argmax(p_.argmax ? tile_size : 0);
       const Tile<T> tile = {values.data(), p_.argmax ? argmax.data() : nullptr};
@@ -105,6 +106,8 @@ class RoiForward {
     const PlaneView<const T> packed = {slab,     int64_t{map.width} * kSlab, kSlab, 1, map.height,
                                        map.width};
     for (const int64_t roi : plan_.planes[plane].rois) {
+      if (!outgrows_cache_)
+        prefetch_bins(p_, static_cast<const S*>(p_.pooled), roi, channel, count);
       pool<V, kSlabVectors>(roi, packed, channel, count, tile);
     }
   }

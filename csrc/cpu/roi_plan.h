@@ -106,6 +106,19 @@ Matrix<S> view_bins(const RoiParams& p, S* data, int64_t roi, int64_t channel) {
   return {data + p.pooled_offset(roi, channel), p.bin_stride(), p.channel_stride()};
 }
 
+// A task visits a short piece of each RoI's bins, too short for the hardware to see coming.
+template <class S>
+RCNN_INLINE void prefetch_bins(const RoiParams& p, const S* data, int64_t roi, int64_t channel,
+                               int count) {
+  if (!data) return;
+  const int runs = p.pooled_channels_last ? p.bins() : 1;
+  const int64_t length = count * p.channel_stride();
+  data += p.pooled_offset(roi, channel);
+  for (int run = 0; run < runs; ++run, data += p.channels) {
+    for (int64_t i = 0; i < length; i += 64 / sizeof(S)) __builtin_prefetch(data + i, 0, 2);
+  }
+}
+
 // Memory that a thread keeps from task to task, so that its pages fault in once.
 template <class T>
 class GrowingBuffer {

@@ -19,6 +19,9 @@ void suppress(Workspace& workspace, Candidates& in, double iou_threshold, double
 Tensor nms(Tensor boxes, Tensor scores, double iou_threshold, std::optional<Tensor> idxs,
            std::optional<int64_t> max_output) {
   Candidates candidates = {std::move(boxes), std::move(scores), std::move(idxs)};
+  // torchvision takes `torch.tensor([])` for no boxes, and so code passes it.
+  const bool is_empty_list = candidates.boxes.defined() && candidates.boxes.sizes().equals({0});
+  if (is_empty_list) candidates.boxes = torch::stable::reshape(candidates.boxes, {0, 4});
   candidates.check({kAny, 4});
   check_not_nan("iou_threshold", iou_threshold);
   if (max_output) check_at_least("max_output", *max_output, 0);

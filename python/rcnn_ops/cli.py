@@ -96,7 +96,12 @@ def _add_training_options(add: Any) -> None:
         help="the shorter side (default: 320 to 800, by the objects' size)",
     )
     add("--batch-size", type=int, metavar="N", help="images per step and process (default 2)")
-    add("--learning-rate", type=float, metavar="RATE", help="AdamW's, at its peak")
+    add(
+        "--learning-rate",
+        type=float,
+        metavar="RATE",
+        help="at its peak, for new layers (default 0.001)",
+    )
     add("--no-flip", dest="flip", action="store_false", help="never mirror images, as for text")
     add("--seed", type=int, metavar="N")
     add("--search-boxes", type=int, metavar="N", help="R-CNN and Fast R-CNN: proposals per image")

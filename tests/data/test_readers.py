@@ -225,3 +225,15 @@ def test_real_labels_agree_in_all_three_formats(shared_data, tmp_path):
 )
 def test_real_datasets(shared_data, name, split, expected):
     assert expected in read_dataset(shared_data / name, split).summary()
+
+
+def test_two_images_of_one_stem(tmp_path):
+    write_images(tmp_path)
+    write_images(tmp_path, ".png")
+    write(tmp_path / "one.xml", voc_text(OBJECTS["one"]))
+    with pytest.raises(InputError, match=r"could be .*one\.jpg or .*one\.png"):
+        read_dataset(tmp_path)
+    replace(tmp_path / "one.xml", "stale", "one")
+    assert [image.path.name for image in read_dataset(tmp_path).images if len(image.boxes)] == [
+        "one.png"
+    ]

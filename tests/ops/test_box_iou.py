@@ -148,3 +148,13 @@ def test_integers_do_not_overflow(backend):
     a, b = torch.tensor([[[0, 0, 50000, 50000]], [[0, 0, 50000, 25000]]], dtype=torch.int32)
     assert backend(rcnn_ops.box_iou, a, b).item() == pytest.approx(0.5, abs=2**-24)  # float32
     assert backend(rcnn_ops.box_area, a).item() == 50000**2
+
+
+@pytest.mark.parametrize("kind", LOSSES)
+@given(seed=SEEDS)
+def test_the_other_forms_on_huge_and_nan_boxes(backend, kind, seed):
+    torch.manual_seed(seed)
+    a, b = (spoil(boxes(50), 0.1, (NAN, 1e15, -1e15, 0.0, 1e-40)).double() for _ in "ab")
+    close = functools.partial(torch.testing.assert_close, equal_nan=True)
+    close(backend(rcnn_ops.paired_box_iou, a, b, kind), reference.paired_box_iou(a, b, kind))
+    close(backend(LOSSES[kind], a, b), reference.box_iou_loss(a, b, kind))

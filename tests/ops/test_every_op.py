@@ -1,9 +1,12 @@
 """What every op promises: torch's compilers and transforms, reproducibility, no waiting."""
 
 import concurrent.futures
+from dataclasses import replace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
@@ -19,7 +22,7 @@ from examples_of_ops import (
     make_examples,
     run,
 )
-from support import assert_close, assert_same, boxes
+from support import SEEDS, assert_close, assert_same, boxes, misaligned, spoil, strided
 
 EXAMPLES = make_examples()
 every_op = pytest.mark.parametrize("name", NAMES)
@@ -167,3 +170,52 @@ def test_python_threads_and_inference_mode():
             assert_same(
                 results, [example.function(*example.tensors) for example in EXAMPLES.values()]
             )
+
+
+def test_in_forked_data_loader_workers():
+    examples, before = list(make_examples(scale=25).values()), torch.get_num_threads()
+
+    def run_one(example):
+        return example.function(*example.tensors)
+
+    torch.set_num_threads(2)  # so that the pool is running at the fork
+    expected = [*map(run_one, examples)]
+    loader = torch.utils.data.DataLoader(
+        examples,
+        None,
+        num_workers=2,
+        collate_fn=run_one,
+        multiprocessing_context="fork",
+        timeout=120,
+    )
+    actual = list(loader)
+    torch.set_num_threads(before)
+    assert_same(actual, expected)
+
+
+class ThroughTorchOps(torch.overrides.TorchFunctionMode):
+    """Under any such mode, the functions call `torch.ops.rcnn_ops.name` and not its bare twin."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        return function(*args, **(kwargs or {}))
+
+
+def expanded(tensor):
+    return tensor[:1].expand(tensor.shape)
+
+
+@every_op
+@given(seed=SEEDS, layout=st.sampled_from([strided, misaligned, expanded]))
+def test_awkward_numbers_give_one_result_by_every_route(backend, name, seed, layout):
+    """The per-op tests compare with the reference; this one adds torch.ops and odd layouts."""
+    torch.manual_seed(seed)
+    example, tensors = EXAMPLES[name], []
+    for tensor in example.tensors:
+        spoiled = spoil(tensor, 0.03) if tensor.is_floating_point() else tensor
+        if tensor.shape[1:] == (5,):
+            spoiled[:, 0] = tensor[:, 0]  # a RoI's batch index
+        tensors.append(backend.move(layout(spoiled)))
+    with ThroughTorchOps():
+        actual = run(replace(example, tensors=tensors), device=backend.device)
+    plain = replace(example, tensors=[tensor.contiguous().clone() for tensor in tensors])
+    assert_close(actual, run(plain, device=backend.device))

@@ -143,3 +143,7 @@ def test_padded_has_no_cap_on_candidates(backend):
     )
     assert indices.tolist() == [[0, 8999, -1], [0, -1, -1]]
     assert counts.tolist() == [2, 1]
+
+
+def test_an_empty_list_is_no_boxes(backend):
+    assert kept(backend, [], [], 0.5, []) == []

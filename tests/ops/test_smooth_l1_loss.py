@@ -7,7 +7,17 @@ from hypothesis import strategies as st
 
 import rcnn_ops
 from rcnn_ops import reference
-from support import FLOATS, INF, NAN, SEEDS, assert_close, misaligned, strided, with_gradients
+from support import (
+    FLOATS,
+    INF,
+    NAN,
+    SEEDS,
+    assert_close,
+    misaligned,
+    spoil,
+    strided,
+    with_gradients,
+)
 
 REDUCTIONS = ["none", "mean", "sum"]
 
@@ -86,3 +96,23 @@ def test_autocast_gives_float32(backend):
     loss.backward()
     assert (loss.dtype, loss.item()) == (torch.float32, 250_000)
     assert (input.grad == 1).all()
+
+
+@given(seed=SEEDS, beta=st.sampled_from([0.0, 0.5]))
+def test_any_numbers(backend, seed, beta):
+    torch.manual_seed(seed)
+    arguments = *(spoil(torch.randn(200), 0.2) for _ in range(3)), beta, "none"
+    actual, expected = (
+        backend(rcnn_ops.smooth_l1_loss, *arguments),
+        reference.smooth_l1_loss(*arguments),
+    )
+    torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
+def test_a_second_backward_pass_and_a_scaled_one(backend):
+    input = backend.move(torch.tensor([0.5, -3.0])).requires_grad_()
+    loss = rcnn_ops.smooth_l1_loss(input, torch.zeros_like(input))
+    for scale in (4, 1, 1):
+        (gradient,) = torch.autograd.grad(scale * loss, input, retain_graph=True)
+        assert gradient.tolist() == [scale / 4, -scale / 2]
+        gradient.zero_()

@@ -69,7 +69,7 @@ class Folder:
                 raise InputError(f"{source}: {name} could be {ranked[1][1]} or {ranked[0][1]}")
             if ranked:
                 return ranked[0][1]
-        raise InputError(f"{source}: its image {names[-1] or names[0]} is not under {self.root}")
+        raise InputError(f"{source}: its image {names[0]} is not under {self.root}")
 
     def _in_other_splits(self, image: Path, source: Path) -> bool:
         """Splits often reuse names, so val's 1.jpg must not stand in for a missing one of train."""
@@ -117,7 +117,7 @@ class Folder:
             if _split_name(path.stem) == _split_name(split)
         ]
         lists = [path for path in lists if _plain(path.parent.name) == "main"] or lists
-        if not lists:
+        if not lists or self.has_image(lists[0].stem):  # then it is the labels of train.jpg
             return None
         return {
             self.find_image([line.strip()], path)

@@ -1,6 +1,6 @@
 """Pascal VOC XML: one file per image."""
 
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
 from rcnn_ops.data.labels import Annotation, Label, declared_size, flag, number
@@ -33,10 +33,10 @@ def read_voc(path: Path) -> Annotation | None:
         if root.tag != "annotation":
             return None
         size = declared_size(_text(root, "size/width"), _text(root, "size/height"))
-        # The file's own name comes first: <filename> goes stale when files are renamed.
-        annotation = Annotation(
-            path, [f"{path.stem}.jpg", _text(root, "filename") or ""], size=size
-        )
+        # <filename> goes stale when files are renamed, so the XML file's own name outranks it.
+        written = _text(root, "filename") or path.stem
+        names = [written] if PureWindowsPath(written).stem == path.stem else [path.stem, written]
+        annotation = Annotation(path, names, size=size)
         for index, element in enumerate(root.findall("object"), 1):
             place = f"object {index}: "
             annotation.labels.append(_label(element))

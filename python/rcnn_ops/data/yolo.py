@@ -58,7 +58,7 @@ def _label(fields: list[str], names: dict[int, str]) -> Label:
 
 
 def read_yolo(path: Path, names: dict[int, str]) -> Annotation:
-    annotation = Annotation(path, [f"{path.stem}.jpg"], relative=True)
+    annotation = Annotation(path, [path.stem], relative=True)
     for line_number, line in enumerate(read_text(path).splitlines(), 1):
         try:
             if fields := line.partition("#")[0].split():

@@ -24,8 +24,7 @@ _ONE_MAP = {"backbone": "test_resnet", "strides": [8], "head_width": 256, "rois_
 SETTINGS: dict[str, dict[str, Any]] = {
     "faster-rcnn": _SHARED | _ONE_MAP | {"channels": 48, "anchor_sizes": [[22, 32]]},
     "fast-rcnn": _SHARED | _ONE_MAP | {"background_iou": 0.0},
-    "rcnn": _SHARED
-    | {"backbone": "resnet10t", "crop_size": 32, "rois_per_image": 128, "search_boxes": 500},
+    "rcnn": _SHARED | {"backbone": "resnet10t", "crop_size": 32, "rois_per_image": 128},
 }
 
 

@@ -18,16 +18,12 @@ from rcnn_ops.models import Detector
 RESULTS = "detections.json"
 
 
-def _find_images(paths: Sequence[Path], out: Path) -> list[Path]:
+def _find_images(paths: Sequence[Path]) -> list[Path]:
     images = []
     for path in paths:
-        inside = [
-            p
-            for p in list_files(path)
-            if p.suffix.lower() in SUFFIXES and not p.resolve().is_relative_to(out.resolve())
-        ]
+        inside = [file for file in list_files(path) if file.suffix.lower() in SUFFIXES]
         if path.is_dir() and not inside:
-            raise InputError(f"{path} holds no images outside {out}")
+            raise InputError(f"{path} holds no images")
         images += inside or [path]
     return list(dict.fromkeys(images))
 
@@ -69,7 +65,7 @@ def detect(
         raise InputError(f"threshold is {threshold}, expected from 0 to 1")
     out, config = Path(out), model.config
     paths = _find_images(
-        [Path(one) for one in ([images] if isinstance(images, (str, Path)) else images)], out
+        [Path(one) for one in ([images] if isinstance(images, (str, Path)) else images)]
     )
     pictures = _picture_paths(paths, out)
     for path in tqdm(paths, "Checking images", leave=False, disable=None):

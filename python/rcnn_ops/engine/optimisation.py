@@ -23,6 +23,7 @@ from rcnn_ops.models import Detector
 _SECONDS_BETWEEN_SAVES = 60
 _STEPS_BETWEEN_LOGS = 10
 _WARM_UP = 0.05
+_PRETRAINED_SHARE = 0.04
 
 
 @dataclass
@@ -87,6 +88,17 @@ def _agree(device: torch.device, *values: float) -> list[float]:
     return shared.tolist()
 
 
+def _optimizer(model: Detector) -> torch.optim.Optimizer:
+    """Pretrained layers learn slowly, or a small dataset would wear them away."""
+    trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
+    share = _PRETRAINED_SHARE if model.config.frozen_norm else 1
+    groups = [
+        {"params": [p for name, p in trained if ".body." in name], "share": share},
+        {"params": [p for name, p in trained if ".body." not in name], "share": 1},
+    ]
+    return torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
+
+
 def _take_step(
     model: Detector, runner: Any, optimizer: Any, examples: Any, paths: Any, step: int
 ) -> dict[str, float]:
@@ -112,8 +124,7 @@ def optimise(
 ) -> None:
     """Trains from where `run` stopped, for `recipe.epochs` or for `seconds` in all."""
     rank, processes = rank_and_count()
-    trained = [p for p in model.parameters() if p.requires_grad]
-    optimizer = torch.optim.AdamW(trained, recipe.learning_rate, weight_decay=0.05, fused=True)
+    optimizer = _optimizer(model)
     clock = (
         run.restore(model, optimizer)
         if run.state.exists()
@@ -142,7 +153,8 @@ def optimise(
             )  # the same after a resume
             warmth = min((progress + 0.002) / _WARM_UP, 1)
             rate = recipe.learning_rate * warmth * (1 + math.cos(math.pi * progress)) / 2
-            optimizer.param_groups[0]["lr"] = rate
+            for group in optimizer.param_groups:
+                group["lr"] = rate * group["share"]
             recent.append(_take_step(model, runner, optimizer, examples, paths, step))
             step += 1
             spent, stop = _agree(

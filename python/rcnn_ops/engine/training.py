@@ -28,7 +28,6 @@ from rcnn_ops.models.backbone import Pretrained
 logger = logging.getLogger(__name__)
 
 DEFAULT_EPOCHS = 20
-LEARNING_RATES = {"faster-rcnn": 5e-4, "fast-rcnn": 1e-4, "rcnn": 1e-4}
 
 
 def _image_size_for(dataset: Dataset) -> int:
@@ -106,7 +105,7 @@ def train(
     epochs: float | None = None,
     minutes: float | None = None,
     batch_size: int = 2,
-    learning_rate: float | None = None,
+    learning_rate: float = 1e-3,
     flip: bool = True,
     seed: int = 0,
     pretrained: Pretrained = True,
@@ -120,6 +119,7 @@ def train(
         data: what `read_dataset` takes, with `split` (by default "train") and `labels`.
         epochs: 20 unless `minutes` is given. For R-CNN, 0 skips fine-tuning.
         minutes: fits the schedule to this much time.
+        learning_rate: at its peak, for new layers. Pretrained ones get 4% of it.
         flip: mirror half of the images. Turn it off where left and right matter, as in text.
         pretrained: whether to fetch the backbone's weights from the hub, or a file that holds them.
         settings: fields of `DetectorConfig`. `min_size` follows the objects' size by default.
@@ -128,8 +128,10 @@ def train(
     if model not in MODELS:
         raise InputError(f"model is {model!r}, expected one of {', '.join(MODELS)}")
     epochs = DEFAULT_EPOCHS if epochs is None and minutes is None else epochs
-    rate = LEARNING_RATES[model] if learning_rate is None else learning_rate
-    recipe, run = Recipe(epochs, minutes, batch_size, rate, flip, seed), RunFolder(Path(out))
+    recipe, run = (
+        Recipe(epochs, minutes, batch_size, learning_rate, flip, seed),
+        RunFolder(Path(out)),
+    )
     _check(recipe, model)
     identity = {
         "model": model,

@@ -66,7 +66,7 @@ class RCNN(Detector):
     defaults: ClassVar[dict[str, Any]] = {
         "rois_per_image": 64,
         "nms_threshold": 0.3,
-        "search_boxes": 1000,
+        "search_boxes": 500,
     }
     has_svms: Tensor
 

@@ -27,9 +27,16 @@ def _widened(boxes: Tensor) -> Tensor:
 def box_area(boxes: Tensor, fmt: str = "xyxy") -> Tensor:
     """The areas `[...]`: int64 for integer boxes, and at least float32 for the rest."""
     _check_format(fmt, "fmt")
-    boxes = _widened(boxes)
-    size = boxes[..., 2:] - boxes[..., :2] if fmt == "xyxy" else boxes[..., 2:]
-    return size[..., 0] * size[..., 1]
+    x, y, third, fourth = _widened(boxes).unbind(-1)
+    return (third - x) * (fourth - y) if fmt == "xyxy" else third * fourth
+
+
+def _convert_axis(point: Tensor, rest: Tensor, in_fmt: str, out_fmt: str) -> tuple[Tensor, Tensor]:
+    size = rest - point if in_fmt == "xyxy" else rest
+    low = point - size / 2 if in_fmt == "cxcywh" else point
+    if out_fmt == "xyxy":
+        return low, low + size
+    return (low if out_fmt == "xywh" else low + size / 2), size
 
 
 def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
@@ -43,16 +50,10 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     wide = _widened(boxes)
     if in_fmt == out_fmt:
         return boxes.clone()
-    point, rest = wide[..., :2], wide[..., 2:]
-    if in_fmt == "xyxy":
-        low, high = point, rest
-    elif in_fmt == "xywh":
-        low, high = point, point + rest
-    else:
-        low, high = point - rest / 2, point + rest / 2
-    if out_fmt == "xyxy":
-        return torch.cat([low, high], -1)
-    return torch.cat([low if out_fmt == "xywh" else (low + high) / 2, high - low], -1)
+    x, y, third, fourth = wide.unbind(-1)
+    x, third = _convert_axis(x, third, in_fmt, out_fmt)
+    y, fourth = _convert_axis(y, fourth, in_fmt, out_fmt)
+    return torch.stack([x, y, third, fourth], -1)
 
 
 def clip_boxes_to_image(boxes: Tensor, size: tuple[int, int]) -> Tensor:
@@ -60,11 +61,12 @@ def clip_boxes_to_image(boxes: Tensor, size: tuple[int, int]) -> Tensor:
     check_boxes(boxes)
     if boxes.is_floating_point():
         boxes = at_least_float32(boxes)  # bfloat16 would round the image's size up
-    xs, ys = boxes[..., 0::2].clamp(0, size[1]), boxes[..., 1::2].clamp(0, size[0])
-    return torch.stack([xs, ys], -1).flatten(-2)
+    clipped = boxes.clamp(0, size[1])
+    clipped[..., 1::2] = boxes[..., 1::2].clamp(0, size[0])
+    return clipped
 
 
 def remove_small_boxes(boxes: Tensor, min_size: float) -> Tensor:
     """The indices of those `[N, 4]` boxes whose sides are both at least `min_size`."""
-    boxes = _widened(boxes)
-    return torch.where((boxes[..., 2:] - boxes[..., :2] >= min_size).all(-1))[0]
+    x1, y1, x2, y2 = _widened(boxes).unbind(-1)
+    return torch.where(torch.minimum(x2 - x1, y2 - y1) >= min_size)[0]

@@ -67,8 +67,12 @@ def encode_boxes(
     check_boxes(boxes)
     if len(weights) != 4 or not all(weight > 0 for weight in weights):
         raise ValueError(f"weights is {weights}, expected 4 positive numbers")
-    gt_boxes, boxes = at_least_float32(gt_boxes), at_least_float32(boxes)
-    gt_size, size = gt_boxes[..., 2:] - gt_boxes[..., :2], boxes[..., 2:] - boxes[..., :2]
-    shift = ((gt_boxes[..., :2] + gt_size / 2) - (boxes[..., :2] + size / 2)) / size
-    parts = (*shift.unbind(-1), *(gt_size / size).log().unbind(-1))
-    return torch.stack([part * weight for part, weight in zip(parts, weights, strict=True)], -1)
+    wanted, own = at_least_float32(gt_boxes).unbind(-1), at_least_float32(boxes).unbind(-1)
+    shifts, growths = [], []
+    for axis in (0, 1):
+        gt_size, size = wanted[axis + 2] - wanted[axis], own[axis + 2] - own[axis]
+        offset = wanted[axis].add(gt_size, alpha=0.5) - own[axis].add(size, alpha=0.5)
+        shifts.append(offset / size)
+        growths.append((gt_size / size).log())
+    parts = zip(shifts + growths, weights, strict=True)
+    return torch.stack([part if weight == 1 else part * weight for part, weight in parts], -1)
