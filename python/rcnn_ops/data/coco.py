@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rcnn_ops.data.labels import Annotation, Label, declared_size, flag, number
+from rcnn_ops.data.labels import Annotation, Label, class_name, declared_size, flag, number
 from rcnn_ops.errors import InputError
 
 
@@ -45,7 +45,7 @@ def read_coco(path: Path) -> tuple[list[Annotation], dict[str, int]]:
     try:
         document = json.loads(path.read_bytes())
         names = {
-            key: str(one["name"]).strip()
+            key: class_name(one["name"])
             for key, one in _by_id(document["categories"], "categories").items()
         }
         ids = {name: round(number(key, "a category's id")) for key, name in names.items()}

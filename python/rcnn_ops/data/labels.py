@@ -46,6 +46,13 @@ def number(value: Any, what: str) -> float:
     raise ValueError(f"{what} is {'missing' if value is None else repr(value)}, expected a number")
 
 
+def class_name(value: Any) -> str:
+    name = "" if value is None else str(value).strip()
+    if not name:
+        raise ValueError("a class has no name")
+    return name
+
+
 def flag(value: Any, what: str) -> bool:
     text = str(value or "").strip().lower()
     if text in ("", "false", "no", "unspecified", "true", "yes"):

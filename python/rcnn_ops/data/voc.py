@@ -3,7 +3,7 @@
 from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
-from rcnn_ops.data.labels import Annotation, Label, declared_size, flag, number
+from rcnn_ops.data.labels import Annotation, Label, class_name, declared_size, flag, number
 from rcnn_ops.errors import InputError
 
 
@@ -12,9 +12,7 @@ def _text(element: ElementTree.Element, path: str) -> str | None:
 
 
 def _label(element: ElementTree.Element) -> Label:
-    name = _text(element, "name")
-    if not name:
-        raise ValueError("it has no <name>")
+    name = class_name(_text(element, "name"))
     # Taken as they stand, as labelling tools and converters do, and not as 1-based pixel numbers.
     box = tuple(
         number(_text(element, f"bndbox/{key}"), f"<{key}>")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from rcnn_ops.data.labels import Annotation, Label, number, read_text
+from rcnn_ops.data.labels import Annotation, Label, class_name, number, read_text
 from rcnn_ops.errors import InputError
 
 
@@ -14,6 +14,8 @@ def is_names_file(path: Path) -> bool:
 
 
 def _names_in(path: Path) -> dict[int, str]:
+    if path.stat().st_size == 0:
+        raise InputError(f"{path} is empty, expected the class names")
     if path.suffix.lower() not in (".yaml", ".yml"):
         return dict(
             enumerate(line.strip() for line in read_text(path).splitlines() if line.strip())
@@ -25,7 +27,7 @@ def _names_in(path: Path) -> dict[int, str]:
         if isinstance(names, str):
             raise ValueError(f"names is {names!r}, expected a list")
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
-        return {int(index): str(name).strip() for index, name in pairs}
+        return {int(index): class_name(name) for index, name in pairs}
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: {error}") from error
 

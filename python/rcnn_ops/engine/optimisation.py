@@ -92,7 +92,7 @@ def _optimizer(model: Detector) -> torch.optim.Optimizer:
     """Pretrained layers learn slowly, or a small dataset would wear them away."""
     trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
     share = _PRETRAINED_SHARE if model.config.frozen_norm else 1
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for name, p in trained if ".body." in name], "share": share},
         {"params": [p for name, p in trained if ".body." not in name], "share": 1},
     ]

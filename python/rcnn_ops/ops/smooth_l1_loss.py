@@ -1,6 +1,7 @@
 """The smooth-L1 loss, with weights."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -32,9 +33,10 @@ def _eager_forward(
 ) -> Tensor:
     """Takes the gradient of a reduced loss in the same pass, which spares reading the input twice.
 
-    Half precision does not: its gradient would underflow before a loss scale reached it.
+    Half precision does not: its gradient would underflow before a loss scale reached it. Nor does
+    a weighted loss on a GPU, where checking that scale for infinity would mean waiting.
     """
-    if reduction != "none" and input.itemsize > 2:
+    if reduction != "none" and input.itemsize > 2 and (weight is None or input.is_cpu):
         loss, ctx.ready = _loss_and_gradient(input, target, weight, beta, reduction)
     else:
         loss, ctx.ready = _loss(input, target, weight, beta, reduction), None
@@ -55,9 +57,11 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     beta, reduction = ctx.options
     needed = ctx.needs_input_grad
     by_input, ctx.ready = ctx.ready, None  # given away, so a second backward pass recomputes it
-    if by_input is None or not _is_plain(grad):
+    usable = by_input is not None and _is_plain(grad)
+    scale = grad.item() if usable and grad.is_cpu else 0
+    if not (usable and math.isfinite(scale)):  # an infinite scale must leave zero weights at 0
         by_input = _backward(grad, input, target, weight, beta, reduction)
-    elif not grad.is_cpu or grad.item() != 1:
+    elif scale != 1:
         by_input.mul_(grad)
     by_weight = None
     if needed[2]:
