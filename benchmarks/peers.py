@@ -85,7 +85,7 @@ def onnxruntime_roi_align(features: Tensor, rois: Tensor, *options: Any) -> Tens
 def lsnms_nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     import lsnms
 
-    return torch.from_numpy(lsnms.nms(boxes.numpy(), scores.numpy(), threshold))
+    return torch.from_numpy(lsnms.nms(boxes.numpy(), scores.numpy(), threshold)).long()
 
 
 def powerboxes_iou(boxes1: Tensor, boxes2: Tensor) -> Any:

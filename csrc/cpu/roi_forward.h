@@ -42,7 +42,7 @@ class RoiForward {
     const int64_t slabs = ceil_div(p_.channels, kSlab), spans = ceil_div(p_.channels, kSpan);
     const int64_t packed_tasks = packed_planes.size() * slabs;
     const int64_t direct_items = direct_rois.size() * spans, piece = ceil_div(direct_items + 1, 32);
-    fault_in_output();
+
     share_tasks(packed_tasks + ceil_div(direct_items, piece), cost, [&](TaskQueue& queue) {
       const int64_t widest =
           larger<int64_t>(packed_tasks ? kSlab : 0, smaller<int64_t>(4 * L, p_.channels));
@@ -77,18 +77,6 @@ class RoiForward {
     const PlaneView<const S> map = view_plane<const S>(p_, plane, 0);
     if (map.channel_stride == 1 && p_.channels >= L) return false;
     return plan_.planes[plane].reads * smaller<int64_t>(p_.channels, L) > 8.0 * map.pixels();
-  }
-
-  // Every task writes all over the output. Were it untouched, the threads would meet at
-  // each page, and all of them would zero it.
-  void fault_in_output() const {
-    constexpr int64_t kPage = 4096, kHugePage = 2 << 20;
-    char* bytes = static_cast<char*>(p_.pooled);
-    const int64_t size = p_.pooled_offset(p_.roi_count, 0) * sizeof(S);
-    if (size < 4 * kHugePage) return;
-    parallel_pieces(size, 2 * kHugePage, size, [&](int64_t begin, int64_t end) {
-      for (int64_t at = begin; at < end; at += kPage) bytes[at] = 0;
-    });
   }
 
   void pool_packed(int64_t plane, int64_t channel, GrowingBuffer<T>& memory, Tile<T> tile) const {
@@ -167,6 +155,7 @@ class RoiForward {
 
   const RoiParams& p_;
   RoiPlan<Method, T> plan_;
+  // Such an output is streamed: reading each line in, only to overwrite it, costs a quarter more.
   const bool outgrows_cache_ =
       !p_.pooled_channels_last && p_.pooled_offset(p_.roi_count, 0) * sizeof(S) > 32 << 20;
 };
