@@ -37,8 +37,8 @@ Sizes check_pairs(const Tensor& boxes1, const Tensor& boxes2) {
   return boxes1.sizes().slice(0, boxes1.dim() - 1);
 }
 
-Tensor box_iou(Tensor boxes1, Tensor boxes2, std::string kind, double eps) {
-  const OverlapOptions options = overlap_options(kind, eps, false);
+Tensor box_iou(Tensor boxes1, Tensor boxes2, StringHandle kind, double eps) {
+  const OverlapOptions options = overlap_options(take_string(kind), eps, false);
   const std::vector<int64_t> shape = check_all_pairs(boxes1, boxes2);
   const ScalarType type = computing_type(boxes1.scalar_type(), boxes2.scalar_type());
   Workspace workspace(boxes1);
@@ -54,9 +54,9 @@ Tensor box_iou(Tensor boxes1, Tensor boxes2, std::string kind, double eps) {
 }
 
 // The gradient of boxes1, or of boxes2 if `second`.
-Tensor box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, std::string kind, double eps,
+Tensor box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, StringHandle kind, double eps,
                         bool second) {
-  const OverlapOptions options = overlap_options(kind, eps, false);
+  const OverlapOptions options = overlap_options(take_string(kind), eps, false);
   const std::vector<int64_t> shape = check_all_pairs(boxes1, boxes2);
   Arguments("boxes1", boxes1).check("grad", grad, Numbers::kFloating, shape);
   const ScalarType type = computing_type(boxes1.scalar_type(), boxes2.scalar_type());
@@ -94,14 +94,14 @@ Tensor run_pairs(Tensor boxes1, Tensor boxes2, std::optional<Tensor> grad, Overl
   return result;
 }
 
-Tensor paired_box_iou(Tensor boxes1, Tensor boxes2, std::string kind, double eps, bool as_loss) {
-  return run_pairs(boxes1, boxes2, std::nullopt, overlap_options(kind, eps, as_loss));
+Tensor paired_box_iou(Tensor boxes1, Tensor boxes2, StringHandle kind, double eps, bool as_loss) {
+  return run_pairs(boxes1, boxes2, std::nullopt, overlap_options(take_string(kind), eps, as_loss));
 }
 
 // The gradient of boxes1.
-Tensor paired_box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, std::string kind,
+Tensor paired_box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, StringHandle kind,
                                double eps, bool as_loss) {
-  return run_pairs(boxes1, boxes2, grad, overlap_options(kind, eps, as_loss));
+  return run_pairs(boxes1, boxes2, grad, overlap_options(take_string(kind), eps, as_loss));
 }
 
 RCNN_REGISTER(box_iou);

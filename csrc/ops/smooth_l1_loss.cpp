@@ -85,20 +85,20 @@ Outputs run(std::optional<Tensor> grad, Tensor& input, Tensor& target,
 }
 
 Tensor smooth_l1_loss(Tensor input, Tensor target, std::optional<Tensor> weight, double beta,
-                      std::string reduction) {
-  return *run(std::nullopt, input, target, weight, beta, reduction, false).loss;
+                      StringHandle reduction) {
+  return *run(std::nullopt, input, target, weight, beta, take_string(reduction), false).loss;
 }
 
 std::tuple<Tensor, Tensor> smooth_l1_loss_and_gradient(Tensor input, Tensor target,
                                                        std::optional<Tensor> weight, double beta,
-                                                       std::string reduction) {
-  const Outputs out = run(std::nullopt, input, target, weight, beta, reduction, true);
+                                                       StringHandle reduction) {
+  const Outputs out = run(std::nullopt, input, target, weight, beta, take_string(reduction), true);
   return {*out.loss, *out.gradient};
 }
 
 Tensor smooth_l1_loss_backward(Tensor grad, Tensor input, Tensor target,
-                               std::optional<Tensor> weight, double beta, std::string reduction) {
-  return *run(grad, input, target, weight, beta, reduction, true).gradient;
+                               std::optional<Tensor> weight, double beta, StringHandle reduction) {
+  return *run(grad, input, target, weight, beta, take_string(reduction), true).gradient;
 }
 
 RCNN_REGISTER(smooth_l1_loss_and_gradient);

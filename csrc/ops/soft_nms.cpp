@@ -7,8 +7,9 @@ namespace rcnn::ops {
 namespace {
 
 std::tuple<Tensor, Tensor> soft_nms(Tensor boxes, Tensor scores, double iou_threshold, double sigma,
-                                    double score_threshold, std::string method,
+                                    double score_threshold, StringHandle method_name,
                                     std::optional<Tensor> idxs) {
+  const std::string method = take_string(method_name);
   Candidates in = {boxes, scores, idxs};
   in.check({kAny, 4});
   RCNN_CHECK_OPTION(method == "gaussian" || method == "linear", "method is '", method,
