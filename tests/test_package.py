@@ -97,8 +97,8 @@ import torch
 from examples_of_ops import make_examples, run
 torch.set_num_threads(1)
 examples = list(make_examples().values())
-for calls in (5_000, 100_000):
-    for i in range(calls):
+for _ in range(2):  # the first round lets the allocator settle
+    for i in range(100_000):
         example = examples[i % len(examples)]
         run(example) if i % 3 == 0 else example.function(*example.tensors)
     print(open("/proc/self/statm").read().split()[1])
