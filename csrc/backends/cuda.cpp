@@ -24,12 +24,19 @@ Device::Device(int index) : index_(index) {
 }
 
 // torch's allocator reuses a block in stream order, so it may be returned before the kernels run.
+// Asking it takes microseconds, so small requests share a block.
 void* Device::allocate(size_t bytes) {
-  const int64_t size = bytes;
-  auto* tensor =
-      new Tensor(allocate_tensor(aoti_torch_device_type_cuda(), index_, size, 1, ScalarType::Byte));
-  resources_.emplace_back(tensor, destroy<Tensor>);
-  return tensor->data_ptr();
+  const int64_t rounded = ceil_div(bytes, 256) * 256;
+  if (rounded > spare_end_ - spare_) {
+    const int64_t size = larger<int64_t>(rounded, 1 << 20);
+    auto* tensor = new Tensor(
+        allocate_tensor(aoti_torch_device_type_cuda(), index_, size, 1, ScalarType::Byte));
+    resources_.emplace_back(tensor, destroy<Tensor>);
+    if (size == rounded) return tensor->data_ptr();
+    spare_ = output_data<char>(*tensor);
+    spare_end_ = spare_ + size;
+  }
+  return std::exchange(spare_, spare_ + rounded);
 }
 
 void Device::prepare_output(void*, size_t) {}

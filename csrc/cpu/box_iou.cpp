@@ -1,7 +1,7 @@
 #include "kernels/box_iou.h"
 
 #include "cpu/simd.h"
-#include "cpu/threads.h"
+#include "cpu/sum.h"
 
 namespace rcnn {
 namespace {
@@ -111,21 +111,32 @@ void sum_gradient(const BoxIouGradientParams& p, const Measure measure, Device& 
 }
 
 template <class T, class Measure>
-void measure_pairs(const PairedIouParams& p, const Measure measure) {
+void measure_pairs(const PairedIouParams& p, const Measure measure, Device& device) {
   using V = Vec<T>;
-  const double cost = kGradientCost * p.count / kLanes<V>;
-  parallel_pieces(p.count, 1 << 12, cost, [&](int64_t begin, int64_t end) {
+  const T* upstream = static_cast<const T*>(p.upstream);
+  const V shared = splat<V>(p.reduction.shared_upstream(upstream));
+  const bool sums = p.reduction.sums;
+  const auto run_block = [&](int64_t begin, int64_t end) {
+    V sum{};
     for (int64_t i = begin; i < end; i += kLanes<V>) {
       const auto a = measure.shape(load_boxes(static_cast<const Box<T>*>(p.boxes1) + i, end - i));
       const auto b = measure.shape(load_boxes(static_cast<const Box<T>*>(p.boxes2) + i, end - i));
-      if (p.upstream) {
-        const V upstream = load_first<V>(static_cast<const T*>(p.upstream) + i, end - i);
-        store_boxes(static_cast<Box<T>*>(p.result) + i, measure.gradient(a, b, upstream), end - i);
+      if (upstream) {
+        const V own = sums ? shared : load_first<V>(upstream + i, end - i);
+        store_boxes(static_cast<Box<T>*>(p.result) + i, measure.gradient(a, b, own), end - i);
+      } else if (sums) {
+        T values[kLanes<V>];
+        store(values, measure.value(a, b));
+        sum += load_first<V>(values, end - i);
       } else {
         store_first(static_cast<T*>(p.result) + i, measure.value(a, b), end - i);
       }
     }
-  });
+    return fold_lanes(sum, [](T a, T b) { return a + b; });
+  };
+  const double total =
+      sum_blocks(device, p.count, 512, kGradientCost * p.count / kLanes<V>, run_block);
+  if (sums && !upstream) *static_cast<T*>(p.result) = T(total / p.reduction.divisor);
 }
 
 }  // namespace
@@ -144,10 +155,10 @@ void box_iou_gradient(const BoxIouGradientParams& p, Device& device) {
   });
 }
 
-void paired_box_iou(const PairedIouParams& p, Device&) {
+void paired_box_iou(const PairedIouParams& p, Device& device) {
   with_compute_type(p.dtype, [&](auto type) {
     using T = decltype(type);
-    with_overlap<T>(p.options, [&](auto measure) { measure_pairs<T>(p, measure); });
+    with_overlap<T>(p.options, [&](auto measure) { measure_pairs<T>(p, measure, device); });
   });
 }
 

@@ -164,11 +164,6 @@ RCNN_INLINE uint32_t lanes_greater(V a, V b) {
 #endif
 }
 
-template <class Visit>
-RCNN_INLINE void for_each_bit(uint32_t bits, Visit visit) {
-  for (; bits; bits &= bits - 1) visit(__builtin_ctz(bits));
-}
-
 // Folds the lanes from first to last.
 template <class V, class Combine>
 RCNN_INLINE Lane<V> fold_lanes(V vector, Combine combine) {

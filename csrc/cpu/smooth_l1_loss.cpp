@@ -1,12 +1,11 @@
 #include "kernels/smooth_l1_loss.h"
 
 #include "cpu/simd.h"
-#include "cpu/threads.h"
+#include "cpu/sum.h"
 
 namespace rcnn {
 namespace {
 
-// Sums are taken block by block, and the blocks added in order, whatever the thread count.
 constexpr int64_t kBlock = 2048;
 
 // The weights of `count` entries from `begin`; a broadcast weight is spelled out in `buffer`.
@@ -28,12 +27,11 @@ const S* block_weights(const SmoothL1Params& p, int64_t begin, int64_t count, S*
 
 // Returns the sum of the block's losses.
 template <class S>
-double run_block(const SmoothL1Params p, int64_t begin) {
+double run_block(const SmoothL1Params p, int64_t begin, int64_t end) {
   using T = Compute<S>;
   using V = Vec<T>;
-  const int64_t end = smaller(begin + kBlock, p.count);
   const S* upstream = static_cast<const S*>(p.upstream);
-  const T beta = T(p.beta), scale = p.shared_upstream<S>();
+  const T beta = T(p.beta), scale = p.reduction.shared_upstream(upstream);
   S buffer[kBlock];
   const S* weights = block_weights(p, begin, end - begin, buffer);
   V sum{};
@@ -46,10 +44,11 @@ double run_block(const SmoothL1Params p, int64_t begin) {
     if (p.loss) {
       const V loss = weigh(smooth_l1(difference, beta));
       sum += loss;
-      if (!p.reduce) store_first(static_cast<S*>(p.loss) + i, loss, left);
+      if (!p.reduction.sums) store_first(static_cast<S*>(p.loss) + i, loss, left);
     }
     if (p.gradient) {
-      const V own = upstream && !p.reduce ? load_first<V>(upstream + i, left) : splat<V>(scale);
+      const V own =
+          upstream && !p.reduction.sums ? load_first<V>(upstream + i, left) : splat<V>(scale);
       store_first(static_cast<S*>(p.gradient) + i, weigh(smooth_l1_slope(difference, beta) * own),
                   left);
     }
@@ -65,16 +64,11 @@ double run_block(const SmoothL1Params p, int64_t begin) {
 void smooth_l1_loss(const SmoothL1Params& p, Device& device) {
   with_storage_type(p.dtype, [&](auto type) {
     using S = decltype(type);
-    const int64_t blocks = ceil_div(p.count, kBlock);
-    double only_sum, total = 0;
-    double* sums = blocks > 1 ? device.scratch<double>(blocks) : &only_sum;
-    parallel_pieces(blocks, larger<int64_t>(8, blocks / 8), p.count,
-                    [&](int64_t begin, int64_t end) {
-                      for (int64_t block = begin; block < end; ++block)
-                        sums[block] = run_block<S>(p, block * kBlock);
-                    });
-    for (int64_t block = 0; block < blocks; ++block) total += sums[block];
-    if (p.loss && p.reduce) *static_cast<S*>(p.loss) = convert<S>(total / p.divisor);
+    const double total =
+        sum_blocks(device, p.count, kBlock, p.count,
+                   [&](int64_t begin, int64_t end) { return run_block<S>(p, begin, end); });
+    if (p.loss && p.reduction.sums)
+      *static_cast<S*>(p.loss) = convert<S>(total / p.reduction.divisor);
   });
 }
 

@@ -21,6 +21,8 @@ __device__ __forceinline__ int64_t global_thread() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }
 
+__device__ __forceinline__ int own_lane() { return threadIdx.x % kWarp; }
+
 // Every lane gets the result, combined in a fixed order. `combine` is commutative.
 template <class T, class Combine>
 __device__ __forceinline__ T reduce_warp(T value, Combine combine) {

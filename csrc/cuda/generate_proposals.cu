@@ -7,10 +7,11 @@ namespace {
 
 template <class T>
 struct LogitKey {
+  using Key = Bits<T>;
   ProposalParams p;
 
-  __device__ uint64_t operator()(int64_t image, int level, int64_t index) const {
-    return rank_key(p.logit<T>(image, level, p.locate(level, uint32_t(index))));
+  __device__ MaybeKey<Key> operator()(int64_t image, int level, int64_t index) const {
+    return {rank_key(p.logit<T>(image, level, p.locate(level, uint32_t(index)))), true};
   }
 };
 
@@ -18,14 +19,14 @@ template <class T>
 struct Propose {
   ProposalParams p;
   Segments segments;
-  const Keyed* ranked;
+  const uint32_t* ranked;
 
   __device__ void operator()(int64_t at) const {
     const int64_t image = at / p.list.count;
     int64_t rank = at % p.list.count;
     int level = 0;
     while (rank >= p.levels[level].slots) rank -= p.levels[level++].slots;
-    p.propose<T>(image, level, rank, ranked[segments.offset(image, level) + rank].index);
+    p.propose<T>(image, level, rank, ranked[segments.offset(image, level) + rank]);
   }
 };
 
@@ -40,7 +41,7 @@ void select_proposals(const ProposalParams& p, Device& device) {
   }
   with_compute_type(p.list.dtype, [&](auto type) {
     using T = decltype(type);
-    const Keyed* ranked = sort_segments(device, segments, most_slots, LogitKey<T>{p});
+    const uint32_t* ranked = sort_segments(device, segments, most_slots, LogitKey<T>{p}).indices;
     for_each_item(device, p.list.batch * p.list.count, Propose<T>{p, segments, ranked});
   });
 }

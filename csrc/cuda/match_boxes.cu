@@ -10,8 +10,20 @@ constexpr int kThreads = 256;
 template <class T>
 using Best = std::conditional_t<sizeof(T) == 8, unsigned long long, unsigned>;
 
-// A thread matches one box. With `rescue` this runs twice: to find each truth's best IoU, and then
-// to label.
+// Encloses the warp's boxes, but for those with a NaN, which overlap nothing.
+template <class T>
+__device__ __forceinline__ Box<T> enclose_warp(const SizedBox<T>& own) {
+  const Box<T> box =
+      own.area == own.area ? own.box : Box<T>{kLargest<T>, kLargest<T>, -kLargest<T>, -kLargest<T>};
+  const auto least = [](T a, T b) { return quick_smaller(a, b); };
+  const auto most = [](T a, T b) { return quick_larger(a, b); };
+  return {reduce_warp(box.x1, least), reduce_warp(box.y1, least), reduce_warp(box.x2, most),
+          reduce_warp(box.y2, most)};
+}
+
+// A thread matches one box. Consecutive anchors are close together, so a warp first drops the
+// truths that miss all of its own. With `rescue` this runs twice: to find each truth's best IoU,
+// and then to label.
 template <class T, bool FindsBest>
 RCNN_KERNEL(kThreads) match(const MatchParams p, Best<T>* truth_best) {
   RCNN_SHARED(truths, SizedBox<T>[kThreads]);
@@ -19,6 +31,7 @@ RCNN_KERNEL(kThreads) match(const MatchParams p, Best<T>* truth_best) {
   const int64_t i = global_thread();
   const int thread = threadIdx.x;
   const SizedBox<T> own = sized(i < p.count ? static_cast<const Box<T>*>(p.boxes)[i] : Box<T>{});
+  const Box<T> reach = enclose_warp(own);
   T best_iou = 0;
   int best_truth = 0;
   bool rescued = false;
@@ -29,17 +42,21 @@ RCNN_KERNEL(kThreads) match(const MatchParams p, Best<T>* truth_best) {
       tile_best[thread] = !FindsBest && p.rescue ? truth_best[first + thread] : 0;
     }
     __syncthreads();
-    for (int t = 0; t < count; ++t) {
-      const T overlap = iou(truths[t], own);
-      if constexpr (FindsBest) {
-        if (!__ballot_sync(kAllLanes, overlap > 0)) continue;
-        const T most = reduce_warp(overlap, [](T a, T b) { return larger(a, b); });
-        if (thread % kWarp == 0) atomicMax(tile_best + t, bit_cast<Best<T>>(most));
-      } else if (overlap > 0) {
-        rescued |= bit_cast<Best<T>>(overlap) == tile_best[t];
-        if (overlap > best_iou) best_truth = int(first + t);
-        best_iou = larger(overlap, best_iou);
-      }
+    for (int word = 0; word < count; word += kWarp) {
+      const Box<T> common = common_part(truths[smaller(word + own_lane(), count - 1)].box, reach);
+      const bool near = word + own_lane() < count && common.x1 < common.x2 && common.y1 < common.y2;
+      for_each_bit(__ballot_sync(kAllLanes, near), [&](int bit) {
+        const int t = word + bit;
+        const T overlap = iou(truths[t], own);
+        if constexpr (FindsBest) {
+          const T most = reduce_warp(overlap, [](T a, T b) { return quick_larger(a, b); });
+          if (own_lane() == 0) atomicMax(tile_best + t, bit_cast<Best<T>>(most));
+        } else if (overlap > 0) {
+          rescued |= bit_cast<Best<T>>(overlap) == tile_best[t];
+          if (overlap > best_iou) best_truth = int(first + t);
+          best_iou = larger(overlap, best_iou);
+        }
+      });
     }
     __syncthreads();
     if (FindsBest && thread < count && tile_best[thread]) {

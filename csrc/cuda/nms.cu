@@ -1,83 +1,127 @@
 // Candidates are sorted, then decided a chunk at a time, which bounds memory and lets the work stop
-// at `max_output`. One launch compares a chunk with itself and with the boxes kept so far; a second
+// at `max_output`. If few boxes can be kept, one block takes an image through all of its chunks.
+// Otherwise one launch compares a chunk with itself and with the boxes kept so far, and a second
 // resolves it. Nothing here waits for the host.
+#include "cuda/nms_rivals.cuh"
 #include "cuda/sort.cuh"
-#include "kernels/nms.h"
 
 namespace rcnn {
 namespace {
 
-constexpr int kChunk = 4096, kTile = 128, kMostKeptBlocks = 32;
-constexpr int kStep = 1024, kStepWords = kStep / kWarp;
+// This many threads look for each candidate's rivals, 32 at a time.
+constexpr int kSearchers = 4;
+constexpr int kSmallChunk = 256;
+template <class T>
+constexpr int kFewKept = 2048 / sizeof(T);
+constexpr int kChunk = 4096, kTile = kQuadBits, kMostKeptBlocks = 32, kStep = 1024;
 
 template <class Score>
 struct ScoreKey {
+  using Key = Bits<Score>;
   NmsParams p;
 
-  __device__ uint64_t operator()(int64_t image, int, int64_t i) const {
+  __device__ MaybeKey<Key> operator()(int64_t image, int, int64_t i) const {
     const int64_t at = image * p.count + i;
-    return p.is_candidate<Score>(at) ? rank_key(static_cast<const Score*>(p.scores)[at]) : kAbsent;
+    if (!p.is_candidate<Score>(at)) return {};
+    return {rank_key(static_cast<const Score*>(p.scores)[at]), true};
   }
 };
 
+struct Ranking {
+  const uint32_t* indices;  // [batch, count]
+  const uint32_t* lengths;  // [batch]
+};
+
+__device__ __forceinline__ void pad_output(const NmsParams& p, int64_t image, int64_t kept) {
+  for (int64_t i = kept + threadIdx.x; i < p.max_output; i += blockDim.x) {
+    p.kept[image * p.max_output + i] = -1;
+  }
+}
+
+template <class T>
+RCNN_KERNEL(kSmallChunk * kSearchers) keep_few(const NmsParams p, const Ranking ranking) {
+  constexpr int kQuads = kSmallChunk / kQuadBits;
+  RCNN_SHARED(winners, CandidateTable<T, kFewKept<T>>);
+  RCNN_SHARED(chunk, CandidateTable<T, kSmallChunk>);
+  RCNN_SHARED(rivals, BitQuad[kSmallChunk][kQuads]);
+  RCNN_SHARED(beaten, bool[kSearchers][kSmallChunk]);
+  RCNN_SHARED(kept_bits, BitQuad[kQuads]);
+  const int64_t image = blockIdx.x, base = image * p.count;
+  const int row = threadIdx.x % kSmallChunk, searcher = threadIdx.x / kSmallChunk;
+  const uint32_t length = ranking.lengths[image];
+  const T threshold = T(p.iou_threshold);
+  int kept = 0;
+  for (uint32_t first = 0; first < length && kept < p.max_output; first += kSmallChunk) {
+    const bool present = first + row < length, speaks = present && searcher == 0;
+    const uint32_t index = speaks ? ranking.indices[base + first + row] : 0;
+    if (speaks) chunk.load(row, p, base + index);
+    __syncthreads();
+    bool lost = !present;
+    for (int from = searcher * kWarp; from < kept && !lost; from += kSearchers * kWarp) {
+      lost = winners.rivals(from, kept, chunk, row, threshold);
+    }
+    beaten[searcher][row] = lost;
+    __syncthreads();
+    lost = beaten[0][row] | beaten[1][row] | beaten[2][row] | beaten[3][row];
+    for (int q = 0; q < kQuads && !lost; ++q) {
+      rivals[row][q].words[searcher] =
+          chunk.rivals(q * kQuadBits + searcher * kWarp, row, chunk, row, threshold);
+    }
+    __syncthreads();
+    const Verdict verdict = settle(speaks && !lost, rivals[row], kept_bits);
+    const int place = kept + verdict.kept_before;
+    if (verdict.keep && place < p.max_output) {
+      winners.set(place, chunk.boxes[row], chunk.groups[row]);
+      p.kept[image * p.max_output + place] = index;
+    }
+    kept = smaller(int(p.max_output), kept + verdict.kept_in_all);
+  }
+  if (threadIdx.x == 0) p.kept_counts[image] = kept;
+  pad_output(p, image, kept);
+}
+
 struct Chunk {
-  const Keyed* ranked;  // [batch, count]
-  int64_t first;        // the rank of the chunk's first candidate
-  int size, capacity;
-  uint32_t* rivals;  // [batch, capacity / 32, capacity]: the better candidates that overlap each
+  Ranking ranking;
+  int64_t first;  // the rank of the chunk's first candidate
+  int capacity;
+  BitQuad* rivals;   // [batch, capacity / 128, capacity]
   uint32_t* beaten;  // [batch, capacity]: not 0 if a box of an earlier chunk suppresses it
 
+  __device__ int size(int64_t image) const {
+    return int(smaller<int64_t>(capacity, ranking.lengths[image] - first));
+  }
   __device__ int64_t kept_before(const NmsParams& p, int64_t image) const {
     return first ? p.kept_counts[image] : 0;
   }
-  __device__ uint32_t* rivals_of(int64_t image, int candidate) const {
-    return rivals + image * (capacity / kWarp) * capacity + candidate;
+  __device__ BitQuad* rivals_of(int64_t image, int candidate) const {
+    return rivals + image * (capacity / kQuadBits) * capacity + candidate;
   }
 };
-
-template <class T>
-struct Candidate {
-  SizedBox<T> box;
-  int64_t group;
-};
-
-template <class T>
-__device__ Candidate<T> read_candidate(const NmsParams& p, int64_t at) {
-  return {sized(static_cast<const Box<T>*>(p.boxes)[at]), p.groups ? p.groups[at] : 0};
-}
 
 // blockIdx.x picks a tile of candidates. blockIdx.y picks a tile of better ones or, past those, a
 // share of the kept boxes.
 template <class T>
-RCNN_KERNEL(kTile) find_rivals(const NmsParams p, const Chunk chunk, unsigned tiles) {
-  RCNN_SHARED(others, Candidate<T>[kTile]);
+RCNN_KERNEL(kTile * kSearchers, sizeof(T) == 8 ? 1 : 2) find_rivals(const NmsParams p, const Chunk chunk, unsigned tiles) {
+  RCNN_SHARED(own, CandidateTable<T, kTile>);
+  RCNN_SHARED(others, CandidateTable<T, kTile>);
   const int64_t image = blockIdx.x / tiles, base = image * p.count;
   const unsigned tile = blockIdx.x % tiles;
-  const int thread = threadIdx.x, row = tile * kTile + thread;
-  const Keyed* ranked = chunk.ranked + base + chunk.first;
   if (blockIdx.y > tile && blockIdx.y < tiles) return;
   const int64_t kept = chunk.kept_before(p, image);
-  if (kept == p.max_output || ranked[tile * kTile].key == kAbsent) return;
+  const int size = chunk.size(image);
+  if (kept == p.max_output || int(tile * kTile) >= size) return;
 
-  const auto read_ranked = [&](int rank) {
-    const bool present = rank < chunk.size && ranked[rank].key != kAbsent;
-    return present ? read_candidate<T>(p, base + ranked[rank].index) : Candidate<T>{};
-  };
-  const Candidate<T> own = read_ranked(row);
-  const auto overlaps = [&, threshold = T(p.iou_threshold)](int other) {
-    return others[other].group == own.group && iou(others[other].box, own.box) > threshold;
-  };
-
+  const int slot = threadIdx.x % kTile, searcher = threadIdx.x / kTile, row = tile * kTile + slot;
+  const uint32_t* ranked = chunk.ranking.indices + base + chunk.first;
+  const T threshold = T(p.iou_threshold);
+  if (searcher == 0 && row < size) own.load(slot, p, base + ranked[row]);
   if (blockIdx.y < tiles) {
     const int first = blockIdx.y * kTile;
-    others[thread] = read_ranked(first + thread);
+    if (searcher == 1 && first + slot < size) others.load(slot, p, base + ranked[first + slot]);
     __syncthreads();
-    for (int word = 0; word < kTile / kWarp; ++word) {
-      const int better = smaller(kWarp, row - first - word * kWarp);
-      uint32_t bits = 0;
-      for (int bit = 0; bit < better; ++bit) bits |= uint32_t(overlaps(word * kWarp + bit)) << bit;
-      chunk.rivals_of(image, row)[(first / kWarp + word) * chunk.capacity] = bits;
-    }
+    if (row >= size) return;
+    chunk.rivals_of(image, row)[blockIdx.y * chunk.capacity].words[searcher] =
+        others.rivals(searcher * kWarp, row - first, own, slot, threshold);
     return;
   }
 
@@ -85,96 +129,87 @@ RCNN_KERNEL(kTile) find_rivals(const NmsParams p, const Chunk chunk, unsigned ti
   for (int64_t first = (blockIdx.y - tiles) * kTile; first < kept;
        first += (gridDim.y - tiles) * kTile) {
     const int count = int(smaller<int64_t>(kTile, kept - first));
+    if (searcher == 1 && slot < count)
+      others.load(slot, p, base + p.kept[image * p.max_output + first + slot]);
     __syncthreads();
-    if (thread < count) {
-      others[thread] = read_candidate<T>(p, base + p.kept[image * p.max_output + first + thread]);
-    }
+    if (row < size && !beaten)
+      beaten = others.rivals(searcher * kWarp, count, own, slot, threshold);
     __syncthreads();
-    for (int i = 0; i < count && !beaten; ++i) beaten = overlaps(i);
   }
   if (beaten) atomicOr(chunk.beaten + image * chunk.capacity + row, 1u);
 }
 
-// One block per image. "Keep me unless a kept rival exists" has one fixed point, greedy NMS, and
-// all threads iterating it together reach that in as many rounds as the longest chain of rivals.
+// One block per image.
 RCNN_KERNEL(kStep) resolve(const NmsParams p, const Chunk chunk) {
-  RCNN_SHARED(kept_bits, uint32_t[kChunk / kWarp]);
+  constexpr int kQuads = kStep / kQuadBits;
+  RCNN_SHARED(kept_bits, BitQuad[kChunk / kQuadBits]);
   const int64_t image = blockIdx.x;
-  const int thread = threadIdx.x, lane = thread % kWarp, warp = thread / kWarp;
-  const Keyed* ranked = chunk.ranked + image * p.count + chunk.first;
+  const int thread = threadIdx.x, size = chunk.size(image);
   uint32_t* beaten = chunk.beaten + image * chunk.capacity;
-  int64_t* out = p.kept + image * p.max_output;
   int64_t kept = chunk.kept_before(p, image);
 
-  for (int first = 0; first < chunk.size; first += kStep) {
-    if (kept == p.max_output || ranked[first].key == kAbsent) break;
-    const int row = first + thread, earlier_words = first / kWarp;
-    bool alive = row < chunk.size && ranked[row].key != kAbsent && !(chunk.first && beaten[row]);
-    uint32_t near[kStepWords] = {};
+  for (int first = 0; first < size && kept < p.max_output; first += kStep) {
+    const int row = first + thread, earlier = first / kQuadBits;
+    bool alive = row < size && !(chunk.first && beaten[row]);
+    BitQuad near[kQuads] = {};
+    uint32_t index = 0;
     if (alive) {
-      const uint32_t* rivals = chunk.rivals_of(image, row);
+      index = chunk.ranking.indices[image * p.count + chunk.first + row];
+      const BitQuad* rivals = chunk.rivals_of(image, row);
       uint32_t hits = 0;
-#pragma unroll 16
-      for (int w = 0; w < earlier_words; ++w) hits |= rivals[w * chunk.capacity] & kept_bits[w];
+      for (int done = 0; done < earlier && !hits; done += kQuads) {
+#pragma unroll
+        for (int q = 0; q < kQuads; ++q)
+          hits |= kept_bits[done + q].meets(rivals[(done + q) * chunk.capacity]);
+      }
       alive = !hits;
 #pragma unroll
-      for (int w = 0; w < kStepWords; ++w) {
-        if (w <= warp) near[w] = rivals[(earlier_words + w) * chunk.capacity];
+      for (int q = 0; q < kQuads; ++q) {
+        if (alive && q * kQuadBits <= thread) near[q] = rivals[(earlier + q) * chunk.capacity];
       }
     }
-
-    uint32_t* step_bits = kept_bits + earlier_words;
-    bool keep = alive, changed;
-    do {
-      const uint32_t bits = __ballot_sync(kAllLanes, keep);
-      if (lane == 0) step_bits[warp] = bits;
-      __syncthreads();
-      uint32_t hits = 0;
-#pragma unroll
-      for (int w = 0; w < kStepWords; ++w) hits |= near[w] & step_bits[w];
-      changed = keep != (alive && !hits);
-      keep = alive && !hits;
-    } while (__syncthreads_or(changed));
-
-    const auto add = [](int a, int b) { return a + b; };
-    const int in_word = __popc(step_bits[lane]);
-    const int64_t place = kept + reduce_warp(lane < warp ? in_word : 0, add) +
-                          __popc(step_bits[warp] & ((1u << lane) - 1));
-    if (keep && place < p.max_output) out[place] = ranked[row].index;
-    kept = smaller(p.max_output, kept + reduce_warp(in_word, add));
+    const Verdict verdict = settle(alive, near, kept_bits + earlier);
+    const int64_t place = kept + verdict.kept_before;
+    if (verdict.keep && place < p.max_output) p.kept[image * p.max_output + place] = index;
+    kept = smaller(p.max_output, kept + verdict.kept_in_all);
   }
 
   __syncthreads();  // every thread has read the old count
   if (thread == 0) p.kept_counts[image] = kept;
-  if (chunk.first + chunk.size < p.count) {
-    for (int row = thread; row < chunk.size; row += kStep) beaten[row] = 0;
-  } else {
-    for (int64_t i = kept + thread; i < p.max_output; i += kStep) out[i] = -1;
+  if (chunk.first + chunk.capacity >= p.count) return pad_output(p, image, kept);
+  for (int row = thread; row < chunk.capacity; row += kStep) beaten[row] = 0;
+}
+
+template <class T>
+void keep_many(const NmsParams& p, Ranking ranking, Device& device) {
+  const int64_t chunks = ceil_div(p.count, kChunk);
+  const int capacity = int(ceil_div(p.count, chunks * kTile) * kTile), tiles = capacity / kTile;
+  const int64_t quads = p.batch * capacity * tiles;
+  BitQuad* rivals = device.scratch<BitQuad>(quads + p.batch * capacity / 4);
+  Chunk chunk = {ranking, 0, capacity, rivals, reinterpret_cast<uint32_t*>(rivals + quads)};
+  for (; chunk.first < p.count; chunk.first += capacity) {
+    const int64_t kept_blocks =
+        smaller<int64_t>(kMostKeptBlocks, ceil_div(smaller(chunk.first, p.max_output), kTile));
+    const dim3 grid(grid_size(p.batch * tiles), unsigned(tiles + kept_blocks));
+    launch(device, find_rivals<T>, grid, kTile * kSearchers, p, chunk, unsigned(tiles));
+    launch(device, resolve, grid_size(p.batch), kStep, p, chunk);
   }
 }
 
 }  // namespace
 
 void nms(const NmsParams& p, Device& device) {
-  Chunk chunk{};
+  Ranking ranking{};
   with_compute_type(p.score_dtype, [&](auto type) {
-    chunk.ranked =
+    const auto sorted =
         sort_segments(device, {p.batch, 1, {0, p.count}}, p.count, ScoreKey<decltype(type)>{p});
+    ranking = {sorted.indices, sorted.lengths};
   });
-  chunk.capacity = int(smaller<int64_t>(kChunk, ceil_div(p.count, kTile) * kTile));
-  chunk.beaten = device.scratch<uint32_t>(p.batch * chunk.capacity * (1 + chunk.capacity / kWarp));
-  chunk.rivals = chunk.beaten + p.batch * chunk.capacity;
-  for (; chunk.first < p.count; chunk.first += kChunk) {
-    chunk.size = int(smaller<int64_t>(kChunk, p.count - chunk.first));
-    const int64_t tiles = ceil_div(chunk.size, kTile);
-    const int64_t kept_blocks =
-        smaller<int64_t>(kMostKeptBlocks, ceil_div(smaller(chunk.first, p.max_output), kTile));
-    const dim3 grid(grid_size(p.batch * tiles), unsigned(tiles + kept_blocks));
-    with_compute_type(p.box_dtype, [&](auto type) {
-      launch(device, find_rivals<decltype(type)>, grid, kTile, p, chunk, unsigned(tiles));
-    });
-    launch(device, resolve, grid_size(p.batch), kStep, p, chunk);
-  }
+  with_compute_type(p.box_dtype, [&](auto type) {
+    using T = decltype(type);
+    if (p.max_output > kFewKept<T>) return keep_many<T>(p, ranking, device);
+    launch(device, keep_few<T>, grid_size(p.batch), kSmallChunk * kSearchers, p, ranking);
+  });
 }
 
 }  // namespace rcnn

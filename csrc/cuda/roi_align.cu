@@ -1,4 +1,3 @@
-#include "cuda/roi_backward.cuh"
 #include "cuda/roi_forward.cuh"
 #include "kernels/roi_align.h"
 
@@ -6,37 +5,46 @@ namespace rcnn {
 namespace {
 
 struct Align {
+  static constexpr bool kHasArgmax = false;
+  static constexpr double kBinsPerPixelToTranspose = 1.5;
+
   template <class T>
   using Axis = AlignAxis<T>;
-  static constexpr bool kHasArgmax = false;
 
-  template <class T, class Reader>
-  static __device__ __forceinline__ Quad<T> pool(const Roi<Axis<T>>& roi, int bin_row,
-                                                 int bin_column, const Reader& reader) {
-    Quad<T> sum{};
-    const auto add = [&](int row, int column, T weight) {
-      T pixel[kQuad];
-      reader.read(row, column, pixel);
-      for (int c = 0; c < kQuad; ++c) {
-        if (weight != 0) sum.values[c] = fma(weight, pixel[c], sum.values[c]);  // 0 * inf is NaN
+  template <class T>
+  struct Cell {
+    T value;
+
+    static __device__ Cell start(bool) { return {0}; }
+    __device__ void take(T pixel, T weight, int32_t) { value = fma(weight, pixel, value); }
+    __device__ void merge(Cell other) { value += other.value; }
+    friend __device__ Cell exchange(Cell cell, int distance) {
+      return {__shfl_xor_sync(kAllLanes, cell.value, distance)};
+    }
+  };
+
+  // The taps are padded to a multiple of four, whose reads are in flight together.
+  template <class T, class Read>
+  static __device__ __forceinline__ void take_row(Cell<T>* cells, const Tap<T>* taps, int count,
+                                                  T row_weight, unsigned, Read read) {
+#pragma unroll 1
+    for (int first = 0; first < count; first += kQuad, taps += kQuad) {
+      decltype(read(0)) pixels[kQuad] = {};
+#pragma unroll
+      for (int j = 0; j < kQuad; ++j) {
+        if (row_weight * taps[j].weight != 0) pixels[j] = read(taps[j].pixel);  // 0 * inf is NaN
       }
-    };
-    roi.y.for_each_sample(bin_row, [&](int top, T top_weight, int bottom, T bottom_weight) {
-      roi.x.for_each_sample(bin_column, [&](int left, T left_weight, int right, T right_weight) {
-        add(top, left, top_weight * left_weight);
-        add(top, right, top_weight * right_weight);
-        add(bottom, left, bottom_weight * left_weight);
-        add(bottom, right, bottom_weight * right_weight);
-      });
-    });
-    return sum;
+#pragma unroll
+      for (int j = 0; j < kQuad; ++j) {
+        for (int c = 0; c < kQuad; ++c)
+          cells[c].take(convert<T>(pixels[j].values[c]), row_weight * taps[j].weight, 0);
+      }
+    }
   }
 };
 
 }  // namespace
 
 void roi_align(const RoiParams& p, Device& device) { roi_forward<Align>(p, device); }
-
-void roi_align_backward(const RoiParams& p, Device& device) { roi_backward<Align>(p, device); }
 
 }  // namespace rcnn

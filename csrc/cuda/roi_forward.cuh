@@ -1,138 +1,205 @@
-// The forward pass of RoIAlign and RoIPool, for all levels in one launch. A block takes some bins
-// and channels of one RoI; a thread pools four channels of a bin, so they share its geometry.
-// Results pass through shared memory and leave in the order of the output, whatever its layout.
+// The forward pass of RoIAlign and RoIPool, for all levels in one launch. A block takes a patch of
+// one RoI's bins and a slab of channels, and works out the bins' taps once. Results pass through
+// shared memory and leave in the order of the output, whatever its layout.
 #pragma once
 
+#include <algorithm>
+
+#include "cuda/roi.cuh"
+#include "cuda/roi_patch.cuh"
 #include "cuda/transpose.cuh"
-#include "kernels/roi.h"
 
 namespace rcnn {
 
-constexpr int kQuad = 4;
-constexpr int kPoolThreads = 256, kTileBins = 56, kTileChannels = 64;
-
-template <class T>
-struct Quad {
-  T values[kQuad];
-  int32_t argmax[kQuad];
+// How the output is cut up.
+struct Patches {
+  int rows, columns, slab;
+  unsigned down, across;
 };
 
-// Reads four channels of a pixel: in one instruction if `Packed`, that is adjacent and aligned.
-template <class S, bool Packed>
-struct QuadReader {
-  const S* data;
-  int64_t channel_stride, row_stride, column_stride;
-  int width, channels_left;
+// The work of the block's first `kQuad` half-warps, each of which has a lane for every row and
+// column of the patch. They fill in the taps that follow those `done`.
+template <class Method, class Patch>
+__device__ __forceinline__ void prepare_pass(const RoiParams& p, const Patches& cut, TapCounts done,
+                                             Patch& patch) {
+  using T = typename Patch::T;
+  constexpr int kBins = 2 * kPatchColumns;
+  if (threadIdx.x >= kQuad * kBins) return;
+  // Slabs come last, so that the slab of the maps that is being read stays in the L2 cache.
+  const unsigned regions = blockIdx.x / cut.across / cut.down,
+                 index = regions % unsigned(p.roi_count);
+  const int64_t first_channel = int64_t{regions / unsigned(p.roi_count)} * cut.slab;
+  const int first_row = blockIdx.x / cut.across % cut.down * cut.rows,
+            first_column = blockIdx.x % cut.across * cut.columns;
+  const int rows = smaller(cut.rows, p.bin_rows - first_row),
+            columns = smaller(cut.columns, p.bin_columns - first_column);
+  const auto roi = read_checked_roi<Method::template Axis, T>(p, index);
 
-  __device__ __forceinline__ void read(int row, int column, Compute<S> (&values)[kQuad]) const {
-    const S* pixel = data + row * row_stride + column * column_stride;
-    struct alignas(sizeof(S) == 2 ? 8 : 16) Stored {
-      S channels[kQuad];
-    } stored;
-    if constexpr (Packed) {
-      stored = *reinterpret_cast<const Stored*>(pixel);
-    } else {
-      for (int c = 0; c < kQuad; ++c) {
-        stored.channels[c] = c < channels_left ? pixel[c * channel_stride] : S{};
+  const bool across = threadIdx.x / kPatchColumns % 2;
+  const int slot = threadIdx.x % kPatchColumns, bin = slot + (across ? first_column : first_row);
+  const auto axis = across ? roi.x : roi.y;
+  const int skipped = across ? done.across : done.down;
+  const int count =
+      roi.state == RoiState::kValid && slot < (across ? columns : rows) ? axis.tap_count(bin) : 0;
+#pragma unroll 1
+  for (int first = 0; first < smaller(kPassTaps, larger(count - skipped, 1)); first += kQuad) {
+    const int i = first + threadIdx.x / kBins;
+    patch.taps[across][slot][i] = skipped + i < count ? axis.tap(bin, skipped + i) : Tap<T>{};
+  }
+  if (threadIdx.x >= kWarp) return;
+
+  int most = count;
+  for (int distance = 1; distance < kPatchColumns; distance *= 2) {
+    most = larger(most, __shfl_xor_sync(kAllLanes, most, distance));
+  }
+  if (threadIdx.x < kBins) patch.counts[across][slot] = count - skipped;
+  if (threadIdx.x == kPatchColumns) patch.most.across = most;
+  if (threadIdx.x > 0) return;
+  patch.most.down = most;
+  const FeatureMap& map = p.maps[roi.level];
+  static_cast<PatchPlace&>(patch) = {
+      p.pooled_offset(index, first_channel) +
+          (first_row * p.bin_columns + first_column) * p.bin_stride(),
+      rows,
+      columns,
+      int(smaller<int64_t>(cut.slab, p.channels - first_channel)),
+      roi.state,
+      roi.level,
+      map.offset(roi.image, first_channel, 0, 0)};
+}
+
+// `array` is laid out as `p.pooled`, and gets `value(channel, bin of the patch)`.
+template <class Patch, class S, class Value>
+__device__ __forceinline__ void write_patch(const RoiParams& p, const Patch& patch, S* array,
+                                            Value value) {
+  const PatchPlace place = patch;
+  const int lane = own_lane(), warp = threadIdx.x / kWarp;
+  array += place.output;
+  if (p.pooled_channels_last) {
+#pragma unroll 1
+    for (int row = warp; row < place.rows; row += Patch::kWarps) {
+#pragma unroll 1
+      for (int c = lane; c < place.channels; c += kWarp) {
+        S* to = array + row * p.bin_columns * p.channels + c;
+#pragma unroll
+        for (int column = 0; column < kPatchColumns; ++column, to += p.channels) {
+          if (column < place.columns) *to = value(c, row * place.columns + column);
+        }
       }
     }
-    for (int c = 0; c < kQuad; ++c) values[c] = convert<Compute<S>>(stored.channels[c]);
+    return;
   }
-};
-
-template <class Method, class S, bool Packed>
-RCNN_KERNEL(kPoolThreads, sizeof(S) == 8 ? 1 : 2) pool_rois(const __grid_constant__ RoiParams p, unsigned slabs, unsigned bin_tiles) {
-  using T = Compute<S>;
-  RCNN_SHARED(values, T[kTileChannels][kTileBins + 1]);
-  RCNN_SHARED(argmax, int32_t[Method::kHasArgmax ? kTileChannels : 1][kTileBins + 1]);
-  const int64_t index = blockIdx.x / bin_tiles / slabs;
-  const int64_t first_channel = int64_t{blockIdx.x / bin_tiles % slabs} * kTileChannels;
-  const int first_bin = blockIdx.x % bin_tiles * kTileBins;
-  const int channels = int(smaller<int64_t>(kTileChannels, p.channels - first_channel));
-  const int bins = smaller(kTileBins, p.bins() - first_bin), quads = (channels + kQuad - 1) / kQuad;
-  const auto roi = read_roi<Method::template Axis, T>(p, index);
-  RCNN_DEVICE_ASSERT(roi.state != RoiState::kBadIndex,
-                     "a RoI's batch index is neither -1 (padding) nor below the batch size");
-  const bool valid = roi.state == RoiState::kValid;
-
-  const FeatureMap& map = p.maps[roi.level];
-  for (int item = threadIdx.x; valid && item < quads * bins; item += kPoolThreads) {
-    // Neighbouring lanes take whichever is closer in memory: channels or bins.
-    const int channel = (Packed ? item % quads : item / bins) * kQuad;
-    const int bin = Packed ? item / quads : item % bins;
-    const S* data =
-        static_cast<const S*>(map.data) + map.offset(roi.image, first_channel + channel, 0, 0);
-    const QuadReader<S, Packed> reader = {
-        data, map.channel_stride, map.row_stride, map.column_stride, map.width, channels - channel};
-    const Quad<T> quad = Method::pool(roi, (first_bin + bin) / p.bin_columns,
-                                      (first_bin + bin) % p.bin_columns, reader);
-    for (int c = 0; c < kQuad; ++c) {
-      values[channel + c][bin] = quad.values[c];
-      if constexpr (Method::kHasArgmax) argmax[channel + c][bin] = quad.argmax[c];
-    }
+#pragma unroll 1
+  for (int bin = lane; bin < place.rows * place.columns; bin += kWarp) {
+    const int skipped =
+        place.columns == p.bin_columns ? 0 : bin / place.columns * (p.bin_columns - place.columns);
+    S* to = array + (warp * p.bins() + bin + skipped);
+#pragma unroll 4
+    for (int c = warp; c < place.channels; c += Patch::kWarps, to += Patch::kWarps * p.bins())
+      *to = value(c, bin);
   }
-  __syncthreads();
+}
 
-  // Both sides of a tile fit 64 threads, which spares a division per element.
-  const int fast = threadIdx.x % kTileChannels;
-  const bool by_channel = p.pooled_channels_last;
-  if (fast >= (by_channel ? channels : bins)) return;
-  const int64_t base = p.pooled_offset(index, first_channel) + first_bin * p.bin_stride() + fast;
-  const int64_t stride = by_channel ? p.channels : p.bins();
-  for (int slow = threadIdx.x / kTileChannels; slow < (by_channel ? bins : channels);
-       slow += kPoolThreads / kTileChannels) {
-    const int channel = by_channel ? fast : slow, bin = by_channel ? slow : fast;
-    static_cast<S*>(p.pooled)[base + slow * stride] =
-        convert<S>(valid ? values[channel][bin] : filler<T>(roi.state));
-    if constexpr (Method::kHasArgmax) {
-      if (p.argmax) p.argmax[base + slow * stride] = valid ? argmax[channel][bin] : -1;
+// With fewer registers, the reads of a row would not all be in flight together.
+template <class Method, class S, bool AlongChannels>
+RCNN_KERNEL(Patch<Method, S, AlongChannels>::kWarps* kWarp, sizeof(S) == 8  ? 2
+                                                            : AlongChannels ? 4
+                                                                            : 5)
+pool_rois(const __grid_constant__ RoiParams p, const Patches cut) {
+  RCNN_SHARED(patch, Patch<Method, S, AlongChannels>);
+  for (TapCounts done{};;) {
+    prepare_pass<Method>(p, cut, done, patch);
+    __syncthreads();
+    if (patch.state != RoiState::kValid) {
+      const S filling = convert<S>(filler<Compute<S>>(patch.state));
+      write_patch(p, patch, static_cast<S*>(p.pooled), [&](int, int) { return filling; });
+      if (Method::kHasArgmax && p.argmax)
+        write_patch(p, patch, p.argmax, [](int, int) { return -1; });
+      return;
     }
+    const bool first_pass = !done.down && !done.across;
+    if constexpr (AlongChannels) {
+      pool_along_channels<Method>(patch, p.maps[patch.level], first_pass);
+    } else {
+      pool_along_rows(patch, p.maps[patch.level], patch.most.across - done.across, first_pass);
+    }
+    done.across += kPassTaps;
+    if (done.across >= patch.most.across) done = {done.down + kPassTaps, 0};
+    const bool finished = done.across == 0 && done.down >= patch.most.down;
+    __syncthreads();
+    if (finished) break;
+  }
+
+  write_patch(p, patch, static_cast<S*>(p.pooled),
+              [&](int c, int bin) { return convert<S>(patch.cells[c][bin].value); });
+  if constexpr (Method::kHasArgmax) {
+    if (p.argmax)
+      write_patch(p, patch, p.argmax, [&](int c, int bin) { return patch.cells[c][bin].pixel; });
   }
 }
 
 template <class S>
-bool is_packed(const FeatureMap& map) {
+bool has_channel_quads(const RoiParams& p) {
   const auto aligned = [](int64_t elements) { return elements % kQuad == 0; };
-  return map.channel_stride == 1 && aligned(map.image_stride) && aligned(map.row_stride) &&
-         aligned(map.column_stride) && aligned(reinterpret_cast<uintptr_t>(map.data) / sizeof(S));
+  return aligned(p.channels) &&
+         std::all_of(p.maps, p.maps + p.level_count, [&](const FeatureMap& map) {
+           return map.channel_stride == 1 && aligned(map.image_stride) && aligned(map.row_stride) &&
+                  aligned(map.column_stride) && map.column_stride * sizeof(S) <= UINT32_MAX &&
+                  aligned(reinterpret_cast<uintptr_t>(map.data) / sizeof(S));
+         });
 }
 
-// Scattered reads cost several times more than a copy, if there are enough of them.
-template <class S>
-void transpose_if_it_pays(RoiParams& p, Device& device) {
+// Reading along channels is quicker, by enough to pay for a copy if the bins outnumber the pixels.
+template <class Method, class S>
+bool transpose_if_it_pays(RoiParams& p, Device& device) {
   int64_t all_pixels = 0;
   for (int level = 0; level < p.level_count; ++level) {
     const FeatureMap& map = p.maps[level];
-    const int64_t pixels = int64_t{map.height} * map.width;
-    const bool dense = map.column_stride == 1 && map.row_stride == map.width &&
-                       map.channel_stride == pixels && map.image_stride == pixels * p.channels;
-    if (!dense) return;
-    all_pixels += p.images * pixels;
+    if (map.row_stride != map.width * map.column_stride) return false;
+    all_pixels += p.images * map.height * map.width;
   }
-  if (p.channels < 16 || all_pixels == 0 || 4 * p.roi_count * p.bins() < all_pixels) return;
+  const int64_t padded = ceil_div(p.channels, kQuad) * kQuad;
+  if (p.channels < 32 || padded * sizeof(S) > UINT32_MAX || all_pixels == 0 ||
+      p.roi_count * p.bins() < Method::kBinsPerPixelToTranspose * all_pixels) {
+    return false;
+  }
   for (int level = 0; level < p.level_count; ++level) {
     FeatureMap& map = p.maps[level];
-    map.data = to_channels_last(device, static_cast<const S*>(map.data), p.images, p.channels,
-                                map.channel_stride);
-    map.channel_stride = 1;
-    map.column_stride = p.channels;
-    map.row_stride = map.width * p.channels;
+    const int64_t pixels = int64_t{map.height} * map.width;
+    S* copy = transposed(
+        device, static_cast<const S*>(map.data),
+        {p.images, p.channels, pixels, map.image_stride, map.channel_stride, map.column_stride},
+        padded);
+    map = {copy, map.height, map.width, pixels * padded, 1, map.width * padded, padded};
   }
+  return true;
 }
 
-// `Method` is RoIAlign or RoIPool: it has an `Axis`, `kHasArgmax`, and `pool` for one bin.
+template <class Method, class S, bool AlongChannels>
+void pool_in_patches(const RoiParams& p, Device& device) {
+  using Memory = Patch<Method, S, AlongChannels>;
+  Patches cut = {kPatchRows, kPatchColumns, Memory::kSlab, 0, 0};
+  const auto blocks = [&] {
+    cut.down = unsigned(ceil_div(p.bin_rows, cut.rows));
+    cut.across = unsigned(ceil_div(p.bin_columns, cut.columns));
+    return ceil_div(p.channels, cut.slab) * p.roi_count * cut.down * cut.across;
+  };
+  // Large blocks spread the cost of the taps, but there must be enough to fill the GPU.
+  while (!AlongChannels && cut.slab > Memory::kChannelsAtOnce && blocks() < 512) cut.slab /= 2;
+  while (cut.columns > 2 && blocks() < 128) cut.columns /= 2;
+  const unsigned grid = grid_size(blocks());
+  launch(device, pool_rois<Method, S, AlongChannels>, grid, Memory::kWarps * kWarp, p, cut);
+}
+
 template <class Method>
 void roi_forward(RoiParams p, Device& device) {
   with_storage_type(p.dtype, [&](auto type) {
     using S = decltype(type);
-    bool packed = p.channels % kQuad == 0;
-    if (packed) transpose_if_it_pays<S>(p, device);
-    for (int level = 0; level < p.level_count; ++level) packed &= is_packed<S>(p.maps[level]);
-    const int64_t slabs = ceil_div(p.channels, kTileChannels),
-                  tiles = ceil_div(p.bins(), kTileBins);
-    launch(device, packed ? pool_rois<Method, S, true> : pool_rois<Method, S, false>,
-           grid_size(p.roi_count * slabs * tiles), kPoolThreads, p, unsigned(slabs),
-           unsigned(tiles));
+    if (has_channel_quads<S>(p) || transpose_if_it_pays<Method, S>(p, device)) {
+      pool_in_patches<Method, S, true>(p, device);
+    } else {
+      pool_in_patches<Method, S, false>(p, device);
+    }
   });
 }
 

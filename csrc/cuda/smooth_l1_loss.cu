@@ -1,4 +1,4 @@
-#include "cuda/block.cuh"
+#include "cuda/sum.cuh"
 #include "kernels/smooth_l1_loss.h"
 
 namespace rcnn {
@@ -6,75 +6,68 @@ namespace {
 
 constexpr int kThreads = 256, kPerThread = 8, kBlock = kThreads * kPerThread;
 
-__device__ __forceinline__ double sum_block(double value) {
-  return reduce_block(value, 0.0, [](double a, double b) { return a + b; });
+template <class Index>
+__device__ __forceinline__ int64_t weight_index(const SmoothL1Params& p, Index i) {
+  const Index run = i / Index(p.weight_run);
+  return run < Index(p.weight_count) ? run : run % Index(p.weight_count);
 }
 
 template <class S>
-RCNN_KERNEL(kThreads) run_blocks(const SmoothL1Params p, double* block_sums) {
+RCNN_KERNEL(kThreads) run_blocks(const SmoothL1Params p, const GridSum<S> total) {
   using T = Compute<S>;
-  const auto read = [](const void* array, int64_t i) {
-    return convert<T>(static_cast<const S*>(array)[i]);
-  };
   const int64_t first = int64_t{blockIdx.x} * kBlock + threadIdx.x;
-  // These loads come before any store, so that they are in flight together.
-  T differences[kPerThread];
+  // All loads come before any store, so that they are in flight together.
+  const auto read = [&](const void* array, T(&values)[kPerThread], auto place) {
 #pragma unroll
-  for (int k = 0; k < kPerThread; ++k) {
-    const int64_t i = smaller(first + k * kThreads, p.count - 1);
-    differences[k] = read(p.input, i) - read(p.target, i);
+    for (int k = 0; k < kPerThread; ++k) {
+      values[k] = convert<T>(
+          static_cast<const S*>(array)[place(smaller(first + k * kThreads, p.count - 1))]);
+    }
+  };
+  const auto same = [](int64_t i) { return i; };
+  T inputs[kPerThread], targets[kPerThread], weights[kPerThread], upstream[kPerThread];
+  read(p.input, inputs, same);
+  read(p.target, targets, same);
+  const T beta = T(p.beta), shared = p.reduction.shared_upstream(static_cast<const S*>(p.upstream));
+  for (int k = 0; k < kPerThread; ++k) weights[k] = 1, upstream[k] = shared;
+  if (p.upstream && !p.reduction.sums) read(p.upstream, upstream, same);
+  if (p.weight && p.weight_count == p.count) {
+    read(p.weight, weights, same);
+  } else if (p.weight && p.count <= UINT32_MAX) {  // a GPU is slow to divide 64 bits
+    read(p.weight, weights, [&](int64_t i) { return weight_index(p, uint32_t(i)); });
+  } else if (p.weight) {
+    read(p.weight, weights, [&](int64_t i) { return weight_index(p, i); });
   }
 
-  const T beta = T(p.beta), scale = p.shared_upstream<S>();
   T sum = 0;
 #pragma unroll
   for (int k = 0; k < kPerThread; ++k) {
     const int64_t i = first + k * kThreads;
     if (i >= p.count) break;
-    T weight = 1;
-    if (p.weight) {
-      weight = read(p.weight, p.weight_count == p.count ? i : i / p.weight_run % p.weight_count);
-    }
+    const T difference = inputs[k] - targets[k];
     if (p.loss) {
-      const T loss = weighted(smooth_l1(differences[k], beta), weight);
+      const T loss = weighted(smooth_l1(difference, beta), weights[k]);
       sum += loss;
-      if (!p.reduce) static_cast<S*>(p.loss)[i] = convert<S>(loss);
+      if (!p.reduction.sums) static_cast<S*>(p.loss)[i] = convert<S>(loss);
     }
     if (p.gradient) {
-      const T own = p.upstream && !p.reduce ? read(p.upstream, i) : scale;
       static_cast<S*>(p.gradient)[i] =
-          convert<S>(weighted(smooth_l1_slope(differences[k], beta) * own, weight));
+          convert<S>(weighted(smooth_l1_slope(difference, beta) * upstream[k], weights[k]));
     }
   }
-  if (!p.loss || !p.reduce) return;
-  const double total = sum_block(sum);
-  if (threadIdx.x > 0) return;
-  if (block_sums) {
-    block_sums[blockIdx.x] = total;
-  } else {
-    *static_cast<S*>(p.loss) = convert<S>(total / p.divisor);
-  }
-}
-
-template <class S>
-RCNN_KERNEL(kThreads) add_blocks(const double* block_sums, int64_t blocks, double divisor, S* loss) {
-  double sum = 0;
-  for (int64_t i = threadIdx.x; i < blocks; i += kThreads) sum += block_sums[i];
-  sum = sum_block(sum);
-  if (threadIdx.x == 0) *loss = convert<S>(sum / divisor);
+  total.add(sum);
 }
 
 }  // namespace
 
 void smooth_l1_loss(const SmoothL1Params& p, Device& device) {
   const int64_t blocks = ceil_div(p.count, kBlock);
-  double* block_sums = p.loss && p.reduce && blocks > 1 ? device.scratch<double>(blocks) : nullptr;
   with_storage_type(p.dtype, [&](auto type) {
     using S = decltype(type);
-    launch(device, run_blocks<S>, grid_size(blocks), kThreads, p, block_sums);
-    if (!block_sums) return;
-    launch(device, add_blocks<S>, 1, kThreads, block_sums, blocks, p.divisor,
-           static_cast<S*>(p.loss));
+    const GridSum<S> total(device, p.reduction.sums ? p.loss : nullptr, p.reduction.divisor,
+                           blocks);
+    launch(device, run_blocks<S>, grid_size(blocks), kThreads, p, total);
+    total.finish(device);
   });
 }
 

@@ -9,20 +9,23 @@ namespace {
 constexpr int kThreads = 512, kMostBlocks = 1024;
 
 struct GroupKey {
+  using Key = uint64_t;
   const int64_t* groups;
-  __device__ uint64_t operator()(int64_t, int, int64_t i) const { return groups ? groups[i] : 0; }
+  __device__ MaybeKey<Key> operator()(int64_t, int, int64_t i) const {
+    return {groups ? Key(groups[i]) : 0, true};
+  }
 };
 
 // `waiting` is indexed as `members`, and each entry is touched by one thread alone. In it and in
 // `final_scores`, 0 marks a box that is out.
 template <class T>
-__device__ void run_group(const SoftNmsParams& p, const Keyed* members, uint32_t begin,
+__device__ void run_group(const SoftNmsParams& p, const uint32_t* members, uint32_t begin,
                           uint32_t end, T* waiting, T* final_scores) {
   const Box<T>* boxes = static_cast<const Box<T>*>(p.boxes);
   for (uint32_t i = begin + threadIdx.x; i < end; i += kThreads) {
-    const T score = static_cast<const T*>(p.scores)[members[i].index];
+    const T score = static_cast<const T*>(p.scores)[members[i]];
     waiting[i] = score > T(p.score_threshold) ? score : 0;
-    final_scores[members[i].index] = 0;
+    final_scores[members[i]] = 0;
   }
   for (SizedBox<T> last{};;) {
     T own_score = 0;
@@ -30,7 +33,7 @@ __device__ void run_group(const SoftNmsParams& p, const Keyed* members, uint32_t
     for (uint32_t i = begin + threadIdx.x; i < end; i += kThreads) {
       T score = waiting[i];
       if (score == 0) continue;
-      const T overlap = iou(last, sized(boxes[members[i].index]));
+      const T overlap = iou(last, sized(boxes[members[i]]));
       if (overlap > 0) {
         score *= p.decay(overlap);
         waiting[i] = score = score > T(p.score_threshold) ? score : 0;
@@ -43,23 +46,23 @@ __device__ void run_group(const SoftNmsParams& p, const Keyed* members, uint32_t
     const uint32_t best = reduce_block(own_score == best_score ? own : end, end,
                                        [](uint32_t a, uint32_t b) { return smaller(a, b); });
     if (own == best) {
-      final_scores[members[best].index] = best_score;
+      final_scores[members[best]] = best_score;
       waiting[best] = 0;
     }
-    last = sized(boxes[members[best].index]);
+    last = sized(boxes[members[best]]);
   }
 }
 
 // A block takes the groups that start in its share of `members`.
 template <class T>
-RCNN_KERNEL(kThreads) run_groups(const SoftNmsParams p, const Keyed* members, T* waiting, T* final_scores) {
+RCNN_KERNEL(kThreads) run_groups(const SoftNmsParams p, const Runs<uint64_t> members, T* waiting, T* final_scores) {
   const int64_t share = ceil_div(p.count, gridDim.x),
                 stop = smaller(p.count, (blockIdx.x + 1) * share);
   const auto end_of_group = [&](int64_t inside) {
     int64_t beyond = p.count;
-    for (const uint64_t group = members[inside].key; beyond - inside > 1;) {
+    for (const uint64_t group = members.keys[inside]; beyond - inside > 1;) {
       const int64_t middle = (inside + beyond) / 2;
-      (members[middle].key == group ? inside : beyond) = middle;
+      (members.keys[middle] == group ? inside : beyond) = middle;
     }
     return beyond;
   };
@@ -67,33 +70,31 @@ RCNN_KERNEL(kThreads) run_groups(const SoftNmsParams p, const Keyed* members, T*
   if (begin > 0 && begin < stop) begin = end_of_group(begin - 1);
   while (begin < stop) {
     const int64_t end = end_of_group(begin);
-    run_group(p, members, uint32_t(begin), uint32_t(end), waiting, final_scores);
+    run_group(p, members.indices, uint32_t(begin), uint32_t(end), waiting, final_scores);
     begin = end;
   }
 }
 
 template <class T>
 struct FinalKey {
+  using Key = Bits<T>;
   const T* final_scores;
-  __device__ uint64_t operator()(int64_t, int, int64_t i) const {
-    return final_scores[i] > 0 ? rank_key(final_scores[i]) : kAbsent;
+  __device__ MaybeKey<Key> operator()(int64_t, int, int64_t i) const {
+    return {rank_key(final_scores[i]), final_scores[i] > 0};
   }
 };
 
 template <class T>
 struct Report {
   SoftNmsParams p;
-  const Keyed* ranked;
+  Runs<Bits<T>> ranked;
   const T* final_scores;
 
   __device__ void operator()(int64_t rank) const {
-    if (ranked[rank].key == kAbsent) {
-      if (rank == 0) *p.kept_count = 0;
-      return;
-    }
-    p.kept[rank] = ranked[rank].index;
-    static_cast<T*>(p.kept_scores)[rank] = final_scores[ranked[rank].index];
-    if (rank + 1 == p.count || ranked[rank + 1].key == kAbsent) *p.kept_count = rank + 1;
+    if (rank == 0) *p.kept_count = *ranked.lengths;
+    if (rank >= *ranked.lengths) return;
+    p.kept[rank] = ranked.indices[rank];
+    static_cast<T*>(p.kept_scores)[rank] = final_scores[ranked.indices[rank]];
   }
 };
 
@@ -101,14 +102,14 @@ struct Report {
 
 void soft_nms(const SoftNmsParams& p, Device& device) {
   const Segments all = {1, 1, {0, p.count}};
-  const Keyed* members = sort_segments(device, all, p.count, GroupKey{p.groups});
+  const auto members = sort_segments(device, all, p.count, GroupKey{p.groups});
   with_compute_type(p.dtype, [&](auto type) {
     using T = decltype(type);
     T* waiting = device.scratch<T>(2 * p.count);
     T* final_scores = waiting + p.count;
     const int64_t blocks = p.groups ? smaller<int64_t>(kMostBlocks, ceil_div(p.count, kWarp)) : 1;
     launch(device, run_groups<T>, grid_size(blocks), kThreads, p, members, waiting, final_scores);
-    const Keyed* ranked = sort_segments(device, all, p.count, FinalKey<T>{final_scores});
+    const auto ranked = sort_segments(device, all, p.count, FinalKey<T>{final_scores});
     for_each_item(device, p.count, Report<T>{p, ranked, final_scores});
   });
 }

@@ -20,10 +20,11 @@ RCNN_INLINE Box<V> operator+(const Box<V>& a, const Box<V>& b) {
   return {a.x1 + b.x1, a.y1 + b.y1, a.x2 + b.x2, a.y2 + b.y2};
 }
 
-// Inverted where the boxes do not meet.
+// Inverted where the boxes do not meet. A NaN may be lost here, but not in the box's area.
 template <class V>
 RCNN_INLINE Box<V> common_part(const Box<V>& a, const Box<V>& b) {
-  return {larger(a.x1, b.x1), larger(a.y1, b.y1), smaller(a.x2, b.x2), smaller(a.y2, b.y2)};
+  return {quick_larger(a.x1, b.x1), quick_larger(a.y1, b.y1), quick_smaller(a.x2, b.x2),
+          quick_smaller(a.y2, b.y2)};
 }
 
 template <class V>
@@ -34,7 +35,7 @@ RCNN_INLINE Box<V> enclosure(const Box<V>& a, const Box<V>& b) {
 template <class V>
 RCNN_INLINE V intersection(const Box<V>& a, const Box<V>& b) {
   const Box<V> common = common_part(a, b);
-  return larger(common.width(), V{}) * larger(common.height(), V{});
+  return quick_larger(common.width(), V{}) * quick_larger(common.height(), V{});
 }
 
 // A box with the area that every IoU of it needs.

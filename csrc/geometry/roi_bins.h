@@ -7,6 +7,15 @@ namespace rcnn {
 
 struct PixelRange {
   int begin, end;
+
+  RCNN_INLINE int length() const { return end - begin; }
+};
+
+// One of the weighted pixels that make up a bin along an axis. A weight of 0 means none.
+template <class T>
+struct alignas(2 * sizeof(T)) Tap {
+  int pixel;
+  T weight;
 };
 
 struct BinOptions {
@@ -44,6 +53,31 @@ class AlignAxis {
     return total;
   }
 
+  // Holds every pixel that has a weight in `bin`.
+  RCNN_INLINE PixelRange window(int bin) const {
+    if (samples_ == 0) return {0, 0};
+    const int first = int(on_map(position(bin, 0))),
+              last = int(on_map(position(bin, samples_ - 1)));
+    return {smaller(first, last), smaller(larger(first, last) + 2, size_)};
+  }
+
+  // The taps are the pixels of the window or, where those are more, both sides of each sample.
+  RCNN_INLINE int tap_count(int bin) const {
+    const int width = window(bin).length();
+    return adaptive_ ? width : smaller(width, 2 * int(samples_));
+  }
+
+  RCNN_INLINE Tap<T> tap(int bin, int number) const {
+    const PixelRange range = window(bin);
+    if (tap_count(bin) == range.length())
+      return {range.begin + number, weight(bin, range.begin + number)};
+    Tap<T> side{};
+    visit_sample(bin, T(number / 2), 1 / samples_, [&](int low, T a, int high, T b) {
+      side = {number % 2 ? high : low, number % 2 ? b : a};
+    });
+    return side;
+  }
+
   // Holds every pixel that has a weight in some bin.
   RCNN_INLINE PixelRange footprint(int bins) const {
     const T end = start_ + T(bins) * bin_size_;
@@ -52,27 +86,34 @@ class AlignAxis {
   }
 
  private:
+  RCNN_INLINE T origin(int bin) const { return start_ + T(bin) * bin_size_; }
+  RCNN_INLINE T position(int bin, T sample) const {
+    return origin(bin) + (sample + T(0.5)) * bin_size_ / samples_;
+  }
+  RCNN_INLINE T on_map(T position) const { return clamp_index(position, T(0), T(size_ - 1)); }
+
+  template <class Visit>
+  RCNN_INLINE void visit_sample(int bin, T sample, T share, Visit visit) const {
+    const T at = position(bin, sample);
+    if (!(at >= -1 && at <= T(size_))) return;
+    const int low = int(on_map(at));
+    const T fraction = on_map(at) - T(low);
+    visit(low, (1 - fraction) * share, smaller(low + 1, size_ - 1), fraction * share);
+  }
+
   // May visit samples outside [from, to] too.
   template <class Visit>
   RCNN_INLINE void for_each_sample_between(int bin, T from, T to, Visit visit) const {
-    const T origin = start_ + T(bin) * bin_size_;
     T first = 0, count = samples_;
     if (adaptive_ && samples_ > 4) {
       // Skipping to the range bounds the work for a huge RoI. Samples are over 0.5 apart.
       const T step = bin_size_ / samples_;
-      first = clamp_index(T(floor((from - origin) / step)) - 1, T(0), samples_);
-      const T last = clamp_index(T(ceil((to - origin) / step)) + 1, T(0), samples_);
+      first = clamp_index(T(floor((from - origin(bin)) / step)) - 1, T(0), samples_);
+      const T last = clamp_index(T(ceil((to - origin(bin)) / step)) + 1, T(0), samples_);
       count = clamp_index(last - first, T(0), 2 * (to - from) + 4);
     }
     const T share = 1 / samples_;
-    for (int i = 0; i < int(count); ++i) {
-      const T position = origin + (first + T(i) + T(0.5)) * bin_size_ / samples_;
-      if (!(position >= -1 && position <= T(size_))) continue;
-      const T inside = clamp_index(position, T(0), T(size_ - 1));
-      const int low = int(inside);
-      const T fraction = inside - T(low);
-      visit(low, (1 - fraction) * share, smaller(low + 1, size_ - 1), fraction * share);
-    }
+    for (int i = 0; i < int(count); ++i) visit_sample(bin, first + T(i), share, visit);
   }
 
   T start_, bin_size_, samples_;
@@ -95,11 +136,8 @@ class PoolAxis {
     return {on_map(T(floor(T(bin) * bin_size_))), on_map(T(ceil(T(bin + 1) * bin_size_)))};
   }
 
-  // 1 if `pixel` can be the maximum of `bin`.
-  RCNN_INLINE T weight(int bin, int pixel) const {
-    const PixelRange range = window(bin);
-    return T(pixel >= range.begin && pixel < range.end);
-  }
+  RCNN_INLINE int tap_count(int bin) const { return larger(window(bin).length(), 0); }
+  RCNN_INLINE Tap<T> tap(int bin, int number) const { return {window(bin).begin + number, 1}; }
 
   RCNN_INLINE PixelRange footprint(int bins) const {
     return {window(0).begin, window(bins - 1).end};
@@ -127,6 +165,12 @@ struct RunningMax {
   RCNN_INLINE void offer(V candidate, Lane<Index> at) {
     pixel = candidate > value ? splat<Index>(at) : pixel;
     value = larger(candidate, value);
+  }
+
+  // As `offer`, for pixels that come in any order.
+  RCNN_INLINE void merge(const RunningMax& other) {
+    const bool wins = (other.value > value) | ((other.value == value) & (other.pixel < pixel));
+    *this = {wins ? other.value : value, wins ? other.pixel : pixel};
   }
 };
 

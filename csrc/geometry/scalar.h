@@ -58,6 +58,24 @@ RCNN_INLINE V larger(V a, V b) {
   return a > b ? a : b;
 }
 
+// For where it does not matter which operand a NaN gives. A GPU then needs half the instructions.
+template <class V>
+RCNN_INLINE V quick_smaller(V a, V b) {
+#ifdef __CUDA_ARCH__
+  return fmin(a, b);
+#else
+  return smaller(a, b);
+#endif
+}
+template <class V>
+RCNN_INLINE V quick_larger(V a, V b) {
+#ifdef __CUDA_ARCH__
+  return fmax(a, b);
+#else
+  return larger(a, b);
+#endif
+}
+
 // NaN becomes `low`, so the result is safe to convert to an index.
 template <class T>
 RCNN_INLINE T clamp_index(T value, T low, T high) {
@@ -81,6 +99,16 @@ RCNN_INLINE V ratio(V numerator, V denominator) {
 }
 
 RCNN_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// Calls `visit` with the place of each set bit, lowest first.
+template <class Visit>
+RCNN_INLINE void for_each_bit(uint32_t bits, Visit visit) {
+#ifdef __CUDA_ARCH__
+  for (; bits; bits &= bits - 1) visit(__ffs(bits) - 1);
+#else
+  for (; bits; bits &= bits - 1) visit(__builtin_ctz(bits));
+#endif
+}
 
 // libm's and CUDA's exponentials differ in the last bit, and do not vectorise. This one works in
 // double, so that a float result is correctly rounded in all but about one case in 10^7.

@@ -3,6 +3,7 @@
 #include "geometry/overlap.h"
 #include "kernels/device.h"
 #include "kernels/dtype.h"
+#include "kernels/reduction.h"
 
 namespace rcnn {
 
@@ -41,7 +42,8 @@ struct PairedIouParams {
   int64_t count;
   const void* boxes1;
   const void* boxes2;
-  const void* upstream;  // [count]; null in the forward pass
+  Reduction reduction;
+  const void* upstream;  // shaped as the forward pass's result; null in that pass
   void* result;          // forward: the overlaps; backward: the gradient of `boxes1`
 };
 

@@ -43,6 +43,7 @@ class Device {
 
   [[maybe_unused]] int index_;
   void* stream_ = nullptr;
+  [[maybe_unused]] char *spare_ = nullptr, *spare_end_ = nullptr;  // left of the last allocation
   std::vector<Resource> resources_;
 };
 

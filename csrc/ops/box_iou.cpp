@@ -1,6 +1,6 @@
 #include "kernels/box_iou.h"
 
-#include "ops/checks.h"
+#include "ops/reduction.h"
 #include "ops/registry.h"
 
 namespace rcnn::ops {
@@ -78,30 +78,37 @@ Tensor box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, StringHandle 
   return gradient;
 }
 
-Tensor run_pairs(Tensor boxes1, Tensor boxes2, std::optional<Tensor> grad, OverlapOptions options) {
-  const Sizes shape = check_pairs(boxes1, boxes2);
+Tensor run_pairs(Tensor boxes1, Tensor boxes2, std::optional<Tensor> grad, StringHandle kind_handle,
+                 double eps, bool as_loss, StringHandle reduction_handle) {
+  const std::string kind = take_string(kind_handle), reduction_name = take_string(reduction_handle);
+  const OverlapOptions options = overlap_options(kind, eps, as_loss);
+  const Sizes pairs = check_pairs(boxes1, boxes2);
+  const int64_t count = boxes1.numel() / 4;
+  const Reduction reduction = parse_reduction(reduction_name, count);
+  const Sizes shape = reduction.sums ? Sizes() : pairs;
   if (grad) Arguments("boxes1", boxes1).check("grad", *grad, Numbers::kFloating, shape);
   const ScalarType type = computing_type(boxes1.scalar_type(), boxes2.scalar_type());
   Workspace workspace(boxes1);
+  if (count == 0) return workspace.zeros(grad ? boxes1.sizes() : shape, type);
   Tensor result = workspace.empty(grad ? boxes1.sizes() : shape, type);
-  if (result.numel() == 0) return result;
   boxes1 = workspace.dense(boxes1, type);
   boxes2 = workspace.dense(boxes2, type);
   if (grad) grad = workspace.dense(*grad, type);
-  rcnn::paired_box_iou({kernel_dtype(type), options, boxes1.numel() / 4, input_data(boxes1),
-                        input_data(boxes2), input_data(grad), output_data(result)},
+  rcnn::paired_box_iou({kernel_dtype(type), options, count, input_data(boxes1), input_data(boxes2),
+                        reduction, input_data(grad), output_data(result)},
                        workspace);
   return result;
 }
 
-Tensor paired_box_iou(Tensor boxes1, Tensor boxes2, StringHandle kind, double eps, bool as_loss) {
-  return run_pairs(boxes1, boxes2, std::nullopt, overlap_options(take_string(kind), eps, as_loss));
+Tensor paired_box_iou(Tensor boxes1, Tensor boxes2, StringHandle kind, double eps, bool as_loss,
+                      StringHandle reduction) {
+  return run_pairs(boxes1, boxes2, std::nullopt, kind, eps, as_loss, reduction);
 }
 
 // The gradient of boxes1.
 Tensor paired_box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, StringHandle kind,
-                               double eps, bool as_loss) {
-  return run_pairs(boxes1, boxes2, grad, overlap_options(take_string(kind), eps, as_loss));
+                               double eps, bool as_loss, StringHandle reduction) {
+  return run_pairs(boxes1, boxes2, grad, kind, eps, as_loss, reduction);
 }
 
 RCNN_REGISTER(box_iou);

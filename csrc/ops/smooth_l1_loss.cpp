@@ -1,6 +1,6 @@
 #include "kernels/smooth_l1_loss.h"
 
-#include "ops/checks.h"
+#include "ops/reduction.h"
 #include "ops/registry.h"
 
 namespace rcnn::ops {
@@ -41,15 +41,13 @@ struct Outputs {
 
 // Gives the loss unless `grad` is given, and the gradient of `input` if `with_gradient`.
 Outputs run(std::optional<Tensor> grad, Tensor& input, Tensor& target,
-            std::optional<Tensor>& weight, double beta, const std::string& reduction,
+            std::optional<Tensor>& weight, double beta, const std::string& reduction_name,
             bool with_gradient) {
-  RCNN_CHECK_OPTION(reduction == "mean" || reduction == "sum" || reduction == "none",
-                    "reduction is '", reduction, "', expected 'none', 'mean' or 'sum'");
   check_at_least("beta", beta, 0);
-  const bool reduce = reduction != "none";
   const Arguments arguments("input", input);
   arguments.check("input", input, Numbers::kFloating);
-  const Sizes shape = input.sizes(), loss_shape = reduce ? Sizes() : shape;
+  const Reduction reduction = parse_reduction(reduction_name, input.numel());
+  const Sizes shape = input.sizes(), loss_shape = reduction.sums ? Sizes() : shape;
   arguments.check("target", target, Numbers::kReal, shape);
   if (weight) arguments.check("weight", *weight, Numbers::kRealOrBool);
   if (grad) arguments.check("grad", *grad, Numbers::kFloating, loss_shape);
@@ -75,8 +73,7 @@ Outputs run(std::optional<Tensor> grad, Tensor& input, Tensor& target,
   p.target = input_data(target);
   p.weight = input_data(weight);
   p.beta = beta;
-  p.reduce = reduce;
-  p.divisor = reduction == "mean" ? p.count : 1;
+  p.reduction = reduction;
   p.upstream = input_data(grad);
   p.loss = out.loss ? output_data(*out.loss) : nullptr;
   p.gradient = out.gradient ? output_data(*out.gradient) : nullptr;

@@ -44,7 +44,7 @@ const std::function<void()>* current_kernel;
 std::vector<Shared> shared;
 size_t shared_bytes;
 uint64_t exchanged[kMostThreads];
-bool any_predicate;
+int true_predicates;
 std::string first_fault;
 std::minstd_rand generator(1);
 
@@ -118,7 +118,7 @@ void run_block(std::vector<int>& warps) {
     if (!wait_together(threads, blockDim.x))
       abandon_block("only part of a block reached a barrier");
     if (threads->state == State::kDone) return;
-    any_predicate = std::any_of(threads, threads + blockDim.x, [](auto& t) { return t.value; });
+    true_predicates = std::count_if(threads, threads + blockDim.x, [](auto& t) { return t.value; });
   }
 }
 
@@ -146,9 +146,9 @@ void run_grid(dim3 grid, int thread_count, const std::function<void()>& kernel) 
   }
 }
 
-bool block_barrier(bool predicate, int line) {
+int block_barrier(bool predicate, int line) {
   wait_in(State::kAtBarrier, line, predicate);
-  return any_predicate;
+  return true_predicates;
 }
 
 const uint64_t* warp_exchange(unsigned mask, uint64_t value, int line) {

@@ -21,8 +21,8 @@ void run_grid(dim3 grid, int threads, const std::function<void()>& kernel);
 
 // The rest is for kernels.
 
-// Returns whether any thread's predicate is true.
-bool block_barrier(bool predicate, int line);
+// Returns how many threads' predicates are true.
+int block_barrier(bool predicate, int line);
 
 // Returns the values of all 32 lanes.
 const uint64_t* warp_exchange(unsigned mask, uint64_t value, int line);

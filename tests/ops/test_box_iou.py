@@ -97,6 +97,24 @@ def test_dtypes_and_layouts(backend, dtype, layout):
     assert_same(backend(rcnn_ops.box_iou, layout(a), layout(b)), reference.box_iou(a, b))
 
 
+def test_the_gradient_of_one_box_against_many(backend):
+    a, b = boxes(1, dtype=torch.float64), boxes(9000, dtype=torch.float64)
+    assert_close(
+        backend(with_gradients, rcnn_ops.box_iou, a, b), with_gradients(reference.box_iou, a, b)
+    )
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+@pytest.mark.parametrize("count", [1, 37, 3001])
+def test_reduced_losses_and_their_gradients(backend, reduction, count):
+    a, b = boxes(count), boxes(count)
+    expected = with_gradients(
+        lambda a, b: getattr(reference.box_iou_loss(a, b, "giou"), reduction)(), a, b
+    )
+    ours = functools.partial(rcnn_ops.generalized_box_iou_loss, reduction=reduction)
+    assert_close(backend(with_gradients, ours, a, b), expected)
+
+
 def test_expanded_gradient(backend):
     a, b = boxes(20), boxes(33)
     expected = with_gradients(lambda a, b: reference.box_iou(a, b).sum(0), a, b)

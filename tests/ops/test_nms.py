@@ -93,6 +93,7 @@ def test_scores_keep_their_own_precision(backend):
 
 def test_groups_never_interact(backend):
     assert kept(backend, [[0, 0, 9, 9], [-10, -10, -1, -1]], [0.9, 0.8], 0.5, [0, 1]) == [0, 1]
+    assert kept(backend, [[0, 0, 9, 9]] * 3, [1.0] * 3, 0.5, [1, 2**32, 0]) == [0, 1, 2]
     ids = [2**63 - 1, 2**63 - 2, -(2**63), -1, 2**63 - 1]
     assert kept(backend, [[0, 0, 9, 9]] * 5, [1.0] * 5, 0.5, ids) == [0, 1, 2, 3]
     assert kept(backend, [[0, 0, 9, 9]] * 3, [1.0] * 3, 0.5, [0.0, -0.0, 0.5]) == [0, 2]
@@ -143,6 +144,24 @@ def test_padded_has_no_cap_on_candidates(backend):
     )
     assert indices.tolist() == [[0, 8999, -1], [0, -1, -1]]
     assert counts.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(("images", "count"), [(2, 20_000), (1, 40_000), (2, 70_000)])
+def test_long_lists_are_ranked_stably(backend, images, count):
+    scores, least = torch.randint(3000, (images, count)).float(), 2400
+    scores[-1, : count // 2] = 0  # a long stretch with no candidate
+    best = scores.argsort(descending=True, stable=True)[:, :700]
+    indices, _ = backend(rcnn_ops.nms_padded, boxes(images, count), scores, 1.0, 700, None, least)
+    assert_same(indices, best)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("limit", [256, 257, 512, 513])
+def test_stops_at_any_limit(backend, limit, dtype):
+    all_boxes, scores = boxes(1500, extent=400, dtype=dtype), torch.rand(1500)
+    expected = reference.nms(all_boxes, scores, 0.1)
+    assert len(expected) > limit
+    assert_same(backend(rcnn_ops.nms, all_boxes, scores, 0.1, limit), expected[:limit])
 
 
 def test_an_empty_list_is_no_boxes(backend):

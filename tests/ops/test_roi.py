@@ -77,13 +77,16 @@ def test_dtypes_and_layouts(backend, name, dtype, layout):
         ((2, 3, 1, 1), 4, (2, 2)),
         ((1, 277, 6, 10), 5, (7, 7)),
         ((1, 9, 90, 70), 1, (2, 2)),
+        ((1, 36, 80, 90), 6, (2, 1)),  # bins of many pixels
+        ((2, 1, 200, 190), 3, (9, 4)),  # most of the map is far from any RoI
+        ((1, 35, 6, 7), 150, (7, 7)),  # many RoIs on every pixel
         ((3, 16, 5, 5), 300, (1, 1)),
         ((2, 4, 5, 5), 0, (3, 3)),
         ((2, 0, 5, 5), 2, (3, 3)),
     ],
 )
 def test_shapes(backend, name, layout, shape, count, size):
-    features = LAYOUTS[layout](torch.randn(shape))
+    features = LAYOUTS[layout](torch.randn(shape).round(decimals=1))  # so that maxima tie
     compare(backend, name, features, rois(count, shape[0], *shape[2:]), size)
 
 
@@ -187,6 +190,27 @@ def test_an_infinite_feature_reaches_only_its_own_bins(backend):
     regions = torch.tensor([[0.0, 0, 0, 7, 7], [0, -40, -40, -20, -20]])
     pooled = backend(rcnn_ops.roi_align, features, regions, 2, 1.0, 2)
     assert pooled[:, 0].tolist() == [[[INF, 1], [1, 1]], [[0, 0], [0, 0]]]
+
+
+def test_an_infinite_gradient_reaches_only_its_own_pixels(backend):
+    def gradient(features, upstream):
+        pooled = rcnn_ops.roi_align(
+            features.requires_grad_(), [features.new_tensor([[0, 0, 4, 4]])], 2, 1.0, 1
+        )
+        return torch.autograd.grad(pooled, features, upstream)[0]
+
+    upstream, expected = torch.tensor([[INF, 2], [3, 4]]), torch.zeros(1, 5, 6, 6)
+    expected[..., 1:4:2, 1:4:2] = upstream  # the samples fall on whole pixels
+    assert_same(backend(gradient, torch.ones(1, 5, 6, 6), upstream.expand(1, 5, 2, 2)), expected)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_many_samples_far_apart(backend, layout):
+    features, region = (
+        LAYOUTS[layout](torch.randn(1, 4, 70, 60)),
+        torch.tensor([[0.0, 1, -9, 58, 66]]),
+    )
+    compare(backend, "roi_align", features, region, (1, 2), 1.0, 11)
 
 
 def test_nan_never_wins_the_maximum(backend):

@@ -79,8 +79,10 @@ def box_iou(boxes1: Value, boxes2: Value, kind: str, eps: float) -> Value:
     return _overlap(op.Unsqueeze(a, _ints(-2)), op.Unsqueeze(b, _ints(-3)), kind, eps)
 
 
-def paired_box_iou(boxes1: Value, boxes2: Value, kind: str, eps: float, as_loss: bool) -> Value:
-    if as_loss:
+def paired_box_iou(
+    boxes1: Value, boxes2: Value, kind: str, eps: float, as_loss: bool, reduction: str
+) -> Value:
+    if as_loss or reduction != "none":
         raise NotImplementedError("the IoU losses do not export to ONNX")
     a, b = _widen(boxes1, boxes2)
     return _overlap(a, b, kind, eps)

@@ -45,14 +45,16 @@ _matrix_backward = define(
     ),
     FIRST_ORDER_ONLY,
 )
+_PAIRED = "Tensor boxes1, Tensor boxes2, str kind, float eps, bool as_loss, str reduction"
 _paired = define(
-    "paired_box_iou(Tensor boxes1, Tensor boxes2, str kind, float eps, bool as_loss) -> Tensor",
-    lambda a, b, *_: a.new_empty(a.shape[:-1], dtype=computing_dtype(a, b)),
+    f"paired_box_iou({_PAIRED}) -> Tensor",
+    lambda a, b, *options: a.new_empty(
+        a.shape[:-1] if options[-1] == "none" else (), dtype=computing_dtype(a, b)
+    ),
     Gradient(_save, _paired_gradients),
 )
 _paired_backward = define(
-    "paired_box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, str kind, float eps,"
-    " bool as_loss) -> Tensor",
+    f"paired_box_iou_backward(Tensor grad, {_PAIRED}) -> Tensor",
     lambda grad, a, b, *_: a.new_empty(a.shape, dtype=computing_dtype(a, b)),
     FIRST_ORDER_ONLY,
 )
@@ -81,25 +83,14 @@ def _all_pairs(boxes1: Tensor, boxes2: Tensor, kind: str, eps: float) -> Tensor:
     return torch.ops.rcnn_ops.box_iou(boxes1, boxes2, kind, eps)
 
 
-def _pairs(boxes1: Tensor, boxes2: Tensor, kind: str, eps: float, as_loss: bool) -> Tensor:
+def _pairs(
+    boxes1: Tensor, boxes2: Tensor, kind: str, eps: float, as_loss: bool, reduction: str
+) -> Tensor:
     if boxes1.shape != boxes2.shape:
         boxes1, boxes2 = _broadcast(boxes1, boxes2, 1)
     if not torch.jit.is_scripting():
-        return _paired(boxes1, boxes2, kind, eps, as_loss)
-    return torch.ops.rcnn_ops.paired_box_iou(boxes1, boxes2, kind, eps, as_loss)
-
-
-def _loss(boxes1: Tensor, boxes2: Tensor, kind: str, reduction: str, eps: float) -> Tensor:
-    if reduction not in ("none", "mean", "sum"):
-        raise ValueError(f"reduction is '{reduction}', expected 'none', 'mean' or 'sum'")
-    loss = _pairs(boxes1, boxes2, kind, eps, True)
-    if reduction == "none":
-        return loss
-    # torch's own sum is split by thread, so float32 would round differently at each thread count.
-    total = loss.sum(dtype=torch.float64)
-    if reduction == "mean":
-        total = total / max(loss.numel(), 1)
-    return total.to(loss.dtype)
+        return _paired(boxes1, boxes2, kind, eps, as_loss, reduction)
+    return torch.ops.rcnn_ops.paired_box_iou(boxes1, boxes2, kind, eps, as_loss, reduction)
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
@@ -130,25 +121,25 @@ def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tenso
 
 def paired_box_iou(boxes1: Tensor, boxes2: Tensor, kind: str = "iou") -> Tensor:
     """The overlap `[...]` of corresponding boxes `[..., 4]`: "iou", "giou", "diou" or "ciou"."""
-    return _pairs(boxes1, boxes2, kind, 1e-7, False)
+    return _pairs(boxes1, boxes2, kind, 1e-7, False, "none")
 
 
 def generalized_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
     """1 - generalized IoU of corresponding boxes `[..., 4]`, reduced by "none", "mean" or "sum"."""
-    return _loss(boxes1, boxes2, "giou", reduction, eps)
+    return _pairs(boxes1, boxes2, "giou", eps, True, reduction)
 
 
 def distance_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
     """1 - distance IoU of corresponding boxes `[..., 4]`, reduced by "none", "mean" or "sum"."""
-    return _loss(boxes1, boxes2, "diou", reduction, eps)
+    return _pairs(boxes1, boxes2, "diou", eps, True, reduction)
 
 
 def complete_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
     """1 - complete IoU of corresponding boxes `[..., 4]`, reduced by "none", "mean" or "sum"."""
-    return _loss(boxes1, boxes2, "ciou", reduction, eps)
+    return _pairs(boxes1, boxes2, "ciou", eps, True, reduction)

@@ -30,8 +30,11 @@ _postprocess = define(
 )
 
 
-def _pick(rows: Tensor, indices: Tensor) -> Tensor:
-    return rows.gather(1, indices[..., None].expand(-1, -1, 4))
+def _pick(rows: Tensor, classes: int, pairs: Tensor) -> Tensor:
+    """From `[B, R, 4 * C]` or `[B, R, 4]`, the four numbers of each RoI and class in `pairs`."""
+    # No row is picked twice, or a GPU would add up its gradient in no fixed order.
+    per_pair = rows.unflatten(2, (-1, 4)).expand(-1, -1, classes, -1).flatten(1, 2)
+    return per_pair.gather(1, pairs[..., None].expand(-1, -1, 4))
 
 
 def postprocess_detections(
@@ -67,13 +70,10 @@ def postprocess_detections(
     classes, found, pairs = max(scores.shape[2], 1), pairs, pairs.clamp(min=0)
     if may_be_differentiated(scores, deltas, proposals) and scores.numel():
         # The same values again, but gathered where autograd sees it.
-        present, rois = found >= 0, pairs // classes
+        present = found >= 0
         kept_scores = scores.flatten(1).gather(1, pairs).to(boxes.dtype).where(present, 0)
-        own = _pick(
-            deltas.flatten(1).unflatten(1, (-1, 4)), rois if deltas.shape[2] == 4 else pairs
-        )
-        own = own.to(boxes.dtype).where(present[..., None], 0)
-        origins = _pick(proposals, rois).where(present[..., None], 0)
+        own = _pick(deltas, classes, pairs).to(boxes.dtype).where(present[..., None], 0)
+        origins = _pick(proposals, classes, pairs).where(present[..., None], 0)
         limits = sizes.flip(1).repeat(1, 2)[:, None].to(boxes.dtype)
         boxes = decode_boxes(own, origins, weights, max_log_scale).clamp(min=0).minimum(limits)
     return boxes, kept_scores, pairs % classes, counts

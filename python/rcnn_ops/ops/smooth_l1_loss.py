@@ -34,9 +34,9 @@ def _eager_forward(
     """Takes the gradient of a reduced loss in the same pass, which spares reading the input twice.
 
     Half precision does not: its gradient would underflow before a loss scale reached it. Nor does
-    a weighted loss on a GPU, where checking that scale for infinity would mean waiting.
+    a GPU, where looking at that scale would mean waiting.
     """
-    if reduction != "none" and input.itemsize > 2 and (weight is None or input.is_cpu):
+    if reduction != "none" and input.itemsize > 2 and input.is_cpu:
         loss, ctx.ready = _loss_and_gradient(input, target, weight, beta, reduction)
     else:
         loss, ctx.ready = _loss(input, target, weight, beta, reduction), None
@@ -58,7 +58,7 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     needed = ctx.needs_input_grad
     by_input, ctx.ready = ctx.ready, None  # given away, so a second backward pass recomputes it
     usable = by_input is not None and _is_plain(grad)
-    scale = grad.item() if usable and grad.is_cpu else 0
+    scale = grad.item() if usable else 0
     if not (usable and math.isfinite(scale)):  # an infinite scale must leave zero weights at 0
         by_input = _backward(grad, input, target, weight, beta, reduction)
     elif scale != 1:

@@ -29,4 +29,4 @@ def soft_nms(
         else:
             scores[waiting] *= torch.where(iou > iou_threshold, 1 - iou, 1)
         waiting = waiting[scores[waiting] > score_threshold]
-    return torch.tensor(kept, dtype=torch.int64), scores[kept]
+    return waiting.new_tensor(kept), scores[kept]

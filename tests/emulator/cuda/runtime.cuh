@@ -23,15 +23,26 @@ using emulator::blockDim, emulator::blockIdx, emulator::dim3, emulator::gridDim,
     emulator::threadIdx;
 
 // `line` tells one barrier from another.
-inline int __syncthreads_or(int predicate, int line = __builtin_LINE()) {
+inline int __syncthreads_count(int predicate, int line = __builtin_LINE()) {
   return emulator::block_barrier(predicate, line);
 }
+inline int __syncthreads_or(int predicate, int line = __builtin_LINE()) {
+  return emulator::block_barrier(predicate, line) > 0;
+}
+inline void __syncwarp(int line = __builtin_LINE()) { emulator::warp_exchange(~0u, 0, line); }
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::block_barrier(false, line); }
 
 inline unsigned __ballot_sync(unsigned mask, bool predicate, int line = __builtin_LINE()) {
   const uint64_t* all = emulator::warp_exchange(mask, predicate, line);
   unsigned bits = 0;
   for (int lane = 0; lane < 32; ++lane) bits |= unsigned(all[lane]) << lane;
+  return bits;
+}
+
+inline unsigned __match_any_sync(unsigned mask, unsigned value, int line = __builtin_LINE()) {
+  const uint64_t* all = emulator::warp_exchange(mask, value, line);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= unsigned(all[lane] == value) << lane;
   return bits;
 }
 
