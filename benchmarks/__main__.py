@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import harness, peers, report, workloads
+from benchmarks import harness, launches, peers, report, sweep, workloads
 
 
 def main() -> None:
@@ -24,16 +24,23 @@ def main() -> None:
     parser.add_argument(
         "--sweep", action="store_true", help="odd shapes, dtypes and layouts instead"
     )
+    parser.add_argument(
+        "--launches",
+        action="store_true",
+        help="list each row's GPU kernels and their times instead",
+    )
     options = parser.parse_args()
+    if options.launches and options.device != "cuda":
+        parser.error("--launches needs a GPU")
     if options.device == "cuda" and default_device != "cuda":
         parser.error("--device is cuda, but torch sees no GPU")
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")
-    names = [f"{workloads.__name__}.{one.name}" for one in pkgutil.iter_modules(workloads.__path__)]
+    package = sweep if options.sweep else workloads
     cases = [
         case
-        for name in (["benchmarks.sweep"] if options.sweep else names)
-        for case in importlib.import_module(name).cases()
+        for module in pkgutil.iter_modules(package.__path__)
+        for case in importlib.import_module(f"{package.__name__}.{module.name}").cases()
         if re.search(options.only, case.name, re.IGNORECASE)
         and (options.device == "cpu" or case.peer_name not in peers.CPU_ONLY)
     ]
@@ -42,6 +49,10 @@ def main() -> None:
 
     torch.set_num_threads(options.threads)
     device = torch.device(options.device)
+    options.out.mkdir(parents=True, exist_ok=True)
+    stem = options.out / f"{device}{'-sweep' * options.sweep}{'-launches' * options.launches}"
+    if options.launches:
+        return launches.report(cases, device, stem.with_suffix(".md"))
     bandwidth = harness.measure_bandwidth(device)
     machine = report.describe_machine(device, bandwidth)
     lines = [machine, "", report.HEADER]
@@ -54,14 +65,14 @@ def main() -> None:
         except AssertionError as error:
             wrong.append(f"{case.name}: {error}")
             lines.append(f"| {case.name} | | {case.peer_name} | results differ | | | |")
+        except torch.OutOfMemoryError:
+            lines.append(f"| {case.name} | | {case.peer_name} | out of memory | | | |")
         except ModuleNotFoundError as error:
             lines.append(
                 f"| {case.name} | | {case.peer_name} | {error.name} is not installed | | | |"
             )
         print(lines[-1], flush=True)
 
-    options.out.mkdir(parents=True, exist_ok=True)
-    stem = options.out / f"{device}{'-sweep' * options.sweep}"
     stem.with_suffix(".md").write_text("\n".join(lines) + "\n", encoding="utf-8")
     record = {"machine": machine, "results": [dataclasses.asdict(result) for result in results]}
     stem.with_suffix(".json").write_text(json.dumps(record, indent=1))

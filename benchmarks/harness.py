@@ -19,6 +19,12 @@ def assert_close(ours: Any, theirs: Any) -> None:
         torch.testing.assert_close(a, b, rtol=0, atol=1e-4 * scale)
 
 
+def assert_close_when_trimmed(ours: Any, theirs: Any) -> None:
+    """Ours are padded batches, then their counts; theirs are lists of one tensor per image."""
+    *padded, counts = ours
+    assert_close([[row[:n] for row, n in zip(one, counts, strict=True)] for one in padded], theirs)
+
+
 @dataclass
 class Case:
     """One row of the table."""
@@ -116,17 +122,17 @@ def _bind(run: Run, inputs: tuple[Any, ...], backward: bool) -> Callable[[], Any
     return lambda: torch.autograd.grad(output, first, grad, retain_graph=True)
 
 
-def measure(case: Case, device: torch.device, rounds: int, bandwidth: float) -> Result:
-    def bind_fresh_inputs() -> tuple[Any, Callable[[], Any], Callable[[], Any]]:
-        inputs = tree_map_only(Tensor, lambda x: x.detach().to(device), case.make_inputs())
-        return (
-            inputs,
-            _bind(case.ours, inputs, case.backward),
-            _bind(case.peer, inputs, case.backward),
-        )
+def bind_fresh_inputs(
+    case: Case, device: torch.device
+) -> tuple[Any, Callable[[], Any], Callable[[], Any]]:
+    """New inputs, and our call and the peer's on them."""
+    inputs = tree_map_only(Tensor, lambda x: x.detach().to(device), case.make_inputs())
+    return inputs, _bind(case.ours, inputs, case.backward), _bind(case.peer, inputs, case.backward)
 
+
+def measure(case: Case, device: torch.device, rounds: int, bandwidth: float) -> Result:
     torch.manual_seed(0)
-    inputs, first, first_peer = bind_fresh_inputs()
+    inputs, first, first_peer = bind_fresh_inputs(case, device)
     output = first()
     case.check(output, first_peer())
     if case.backward:
@@ -140,7 +146,7 @@ def measure(case: Case, device: torch.device, rounds: int, bandwidth: float) -> 
     slowest = max(_seconds_per_call([call], 1, device) for call in (first, first_peer))
     budget = 4 << 20 if device.type == "cpu" else 200 << 20
     extra = min(63, budget // size_in_bytes(inputs), int(0.1 / slowest))
-    copies = [(first, first_peer), *(bind_fresh_inputs()[1:] for _ in range(extra))]
+    copies = [(first, first_peer), *(bind_fresh_inputs(case, device)[1:] for _ in range(extra))]
     ours, peer = map(list, zip(*copies, strict=True))
     own, other = time_in_turns([ours, peer], device, rounds)
     target = case.cpu_target if device.type == "cpu" else case.gpu_target

@@ -40,6 +40,14 @@ def scattered(count: int, extent: float = 10_000) -> Tensor:
     return torch.cat([corners, corners + 10 + 40 * torch.rand(count, 2)], 1)
 
 
+def mixed_sizes(count: int) -> Tensor:
+    """Sides from 4 to over 4,000 px."""
+    corners = torch.rand(count, 2) * 4000
+    return torch.cat(
+        [corners, corners + 4 * 1000 ** torch.rand(count, 1) * (1 + torch.rand(count, 2))], 1
+    )
+
+
 def distinct_scores(count: int) -> Tensor:
     """Without ties, which torchvision ranks in no fixed order."""
     return (torch.randperm(count) + 1) / (count + 1)

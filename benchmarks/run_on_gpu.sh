@@ -35,7 +35,9 @@ step streams-and-graphs 160 python3 -m pytest -q tests/test_on_a_gpu.py &
 step tests 160 python3 -m pytest -q -n 6 --backend cuda tests/ops tests/integration
 wait
 
-step benchmark 150 python3 -m benchmarks --device cuda --rounds 5 --out "$out"
+step benchmark 150 python3 -m benchmarks --device cuda --out "$out"
+step launches 100 python3 -m benchmarks --device cuda --launches --out "$out"
+step sweep 150 python3 -m benchmarks --device cuda --sweep --rounds 3 --out "$out"
 step detector 50 python3 -m benchmarks.detector --device cuda
 cat "$out/benchmark.log" "$out/detector.log"
 ! grep -q 'exit [1-9]' "$out/steps.txt"

@@ -21,7 +21,12 @@ def _formula(kind: str, boxes1: Tensor, boxes2: Tensor) -> Tensor:
 
 def cases() -> Iterator[Case]:
     plain = rcnn_ops.box_iou, torchvision.ops.box_iou
-    for rows, columns, target in [(30, 30, 8), (2000, 50, 15), (200_000, 50, 30)]:
+    for rows, columns, target in [
+        (30, 30, 8),
+        (2000, 50, 15),
+        (200_000, 50, 30),
+        (200_000, 100, None),
+    ]:
         yield Case(f"IoU, {rows:,} x {columns}", partial(_boxes, rows, columns), *plain, target, 5)
     generalized = rcnn_ops.generalized_box_iou, torchvision.ops.generalized_box_iou
     yield Case("GIoU, 2,000 x 50", partial(_boxes, 2000, 50), *generalized)

@@ -5,7 +5,7 @@ from torch import Tensor
 from torchvision.models.detection._utils import BoxCoder
 
 import rcnn_ops
-from benchmarks import inputs
+from benchmarks import inputs, peers
 from benchmarks.harness import Case
 
 
@@ -15,4 +15,8 @@ def _inputs() -> tuple[Tensor, Tensor]:
 
 def cases() -> Iterator[Case]:
     peer = BoxCoder((1, 1, 1, 1)).decode_single
-    yield Case("Decoding, 1,000 boxes x 91 classes", _inputs, rcnn_ops.decode_boxes, peer)
+    name = "Decoding, 1,000 boxes x 91 classes"
+    yield Case(name, _inputs, rcnn_ops.decode_boxes, peer)
+    yield Case(
+        name, _inputs, rcnn_ops.decode_boxes, peers.compiled(peer), peer_name="torch.compile"
+    )

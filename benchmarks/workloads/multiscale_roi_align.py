@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -12,17 +13,36 @@ from benchmarks.harness import Case
 NAMES = ["0", "1", "2", "3"]
 
 
-def _inputs() -> tuple[list[Tensor], Tensor]:
-    return [torch.randn(1, 256, *grid) for grid in inputs.GRIDS[:4]], inputs.clustered(1000, 100)
+def _inputs(images: int, count: int, layout: torch.memory_format) -> tuple[list[Tensor], ...]:
+    maps = [
+        torch.randn(images, 256, *grid).contiguous(memory_format=layout)
+        for grid in inputs.GRIDS[:4]
+    ]
+    return maps, [inputs.clustered(count, 100) for _ in range(images)]
 
 
-def _pool(module: nn.Module, features: list[Tensor], boxes: Tensor) -> Tensor:
-    return module(dict(zip(NAMES, features, strict=True)), [boxes], [(inputs.HEIGHT, inputs.WIDTH)])
+def _pool(module: nn.Module, features: list[Tensor], boxes: list[Tensor]) -> Tensor:
+    return module(
+        dict(zip(NAMES, features, strict=True)), boxes, [(inputs.HEIGHT, inputs.WIDTH)] * len(boxes)
+    )
+
+
+def case(
+    name: str,
+    images: int,
+    count: int,
+    size: int,
+    layout: torch.memory_format = torch.contiguous_format,
+) -> Case:
+    ours, peer = (
+        partial(_pool, ops.MultiScaleRoIAlign(NAMES, size, 2))
+        for ops in (rcnn_ops, torchvision.ops)
+    )
+    return Case(name, partial(_inputs, images, count, layout), ours, peer, 10, 3)
 
 
 def cases() -> Iterator[Case]:
-    ours = partial(_pool, rcnn_ops.MultiScaleRoIAlign(NAMES, 7, 2))
-    peer = partial(_pool, torchvision.ops.MultiScaleRoIAlign(NAMES, 7, 2))
     name = "Pyramid RoIAlign, 1,000 RoIs x 256 channels"
-    yield Case(name, _inputs, ours, peer, 10, 3)
-    yield Case(f"{name}, backward", _inputs, ours, peer, 15, 2, backward=True)
+    yield (forward := case(name, 1, 1000, 7))
+    yield replace(forward, name=f"{name}, backward", cpu_target=15, gpu_target=2, backward=True)
+    yield case(f"{name}, channels-last", 1, 1000, 7, torch.channels_last)

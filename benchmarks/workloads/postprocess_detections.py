@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,40 +8,53 @@ from torchvision.models.detection.roi_heads import RoIHeads
 
 import rcnn_ops
 from benchmarks import inputs
-from benchmarks.harness import Case, assert_close, size_in_bytes
+from benchmarks.harness import Case, assert_close_when_trimmed, size_in_bytes
 
-SIZES = [(inputs.HEIGHT, inputs.WIDTH)]
-ROIS, CLASSES = 1000, 91
+SIZE = (inputs.HEIGHT, inputs.WIDTH)
 
 
-def _inputs() -> tuple[Tensor, Tensor, Tensor]:
+def _inputs(images: int, rois: int, classes: int) -> tuple[Tensor, Tensor, Tensor]:
     """About half of the RoIs pass the threshold for one of a few classes."""
-    logits = torch.randn(ROIS, CLASSES)
+    total = images * rois
+    logits = torch.randn(total, classes)
     logits[:, 0] += 7
-    logits[torch.arange(ROIS), torch.randint(1, 9, (ROIS,))] += 4 + 2 * torch.randn(ROIS)
-    return logits, torch.randn(ROIS, 4 * CLASSES), inputs.clustered(ROIS)
-
-
-def _ours(logits: Tensor, deltas: Tensor, proposals: Tensor) -> tuple[Tensor, ...]:
-    return rcnn_ops.postprocess_detections(
-        logits.softmax(-1)[None], deltas[None], proposals[None], SIZES
+    logits[torch.arange(total), torch.randint(1, min(classes, 9), (total,))] += 4 + 2 * torch.randn(
+        total
+    )
+    return (
+        logits.view(images, rois, -1),
+        torch.randn(images, rois, 4 * classes),
+        inputs.clustered(total).view(images, rois, 4),
     )
 
 
-def _check(ours: Any, theirs: Any) -> None:
-    *padded, (count,) = ours
-    assert_close([one[0, :count] for one in padded], theirs)
+def _ours(
+    threshold: float, logits: Tensor, deltas: Tensor, proposals: Tensor
+) -> tuple[Tensor, ...]:
+    return rcnn_ops.postprocess_detections(
+        logits.softmax(-1), deltas, proposals, [SIZE] * len(logits), threshold
+    )
+
+
+def _peer(heads: Any, logits: Tensor, deltas: Tensor, proposals: Tensor) -> Any:
+    return heads.postprocess_detections(
+        logits.flatten(0, 1), deltas.flatten(0, 1), list(proposals), [SIZE] * len(logits)
+    )
+
+
+def case(name: str, images: int, rois: int, classes: int, threshold: float = 0.05) -> Case:
+    heads = RoIHeads(None, None, None, 0.5, 0.5, 512, 0.25, None, threshold, 0.5, 100)
+    return Case(
+        name,
+        partial(_inputs, images, rois, classes),
+        partial(_ours, threshold),
+        partial(_peer, heads),
+        cpu_target=10,
+        gpu_target=5,
+        check=assert_close_when_trimmed,
+        bytes_moved=lambda output, logits, _, boxes: size_in_bytes(output, logits, boxes),
+    )
 
 
 def cases() -> Iterator[Case]:
-    heads = RoIHeads(None, None, None, 0.5, 0.5, 512, 0.25, None, 0.05, 0.5, 100)
-    yield Case(
-        "Post-processing, 1,000 RoIs x 91 classes",
-        _inputs,
-        _ours,
-        lambda logits, deltas, boxes: heads.postprocess_detections(logits, deltas, [boxes], SIZES),
-        cpu_target=10,
-        gpu_target=5,
-        check=_check,
-        bytes_moved=lambda output, logits, _, boxes: size_in_bytes(output, logits, boxes),
-    )
+    yield case("Post-processing, 1,000 RoIs x 91 classes", 1, 1000, 91)
