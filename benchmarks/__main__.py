@@ -65,8 +65,8 @@ def main() -> None:
         except AssertionError as error:
             wrong.append(f"{case.name}: {error}")
             lines.append(f"| {case.name} | | {case.peer_name} | results differ | | | |")
-        except torch.OutOfMemoryError:
-            lines.append(f"| {case.name} | | {case.peer_name} | out of memory | | | |")
+        except harness.PeerError:
+            lines.append(f"| {case.name} | | {case.peer_name} | fails | | | |")
         except ModuleNotFoundError as error:
             lines.append(
                 f"| {case.name} | | {case.peer_name} | {error.name} is not installed | | | |"

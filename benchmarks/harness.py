@@ -13,6 +13,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 Run = Callable[..., Any]
 
 
+class PeerError(Exception):
+    """The peer cannot do a row, mostly for want of memory."""
+
+
 def assert_close(ours: Any, theirs: Any) -> None:
     for a, b in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
         scale = float(b.detach().abs().max()) if b.is_floating_point() and b.numel() else 0
@@ -134,12 +138,16 @@ def measure(case: Case, device: torch.device, rounds: int, bandwidth: float) -> 
     torch.manual_seed(0)
     inputs, first, first_peer = bind_fresh_inputs(case, device)
     output = first()
-    case.check(output, first_peer())
+    try:
+        expected = first_peer()
+    except RuntimeError as error:
+        raise PeerError(str(error)) from error
+    case.check(output, expected)
     if case.backward:
         moved = size_in_bytes(output, case.ours(*inputs))
     else:
         moved = (case.bytes_moved or size_in_bytes)(output, *inputs)
-    del output
+    del output, expected
 
     # Quick calls on small inputs rotate, or the CPU would learn their branches and a GPU would
     # cache them.

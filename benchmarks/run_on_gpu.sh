@@ -26,7 +26,8 @@ step build 110 python3 -m pip install --no-index --no-deps --no-build-isolation 
 python3 -m rcnn_ops info | tee -a "$out/steps.txt"
 
 # The checks run side by side; the benchmark then has the card to itself.
-small=(python3 -m pytest -q --backend cuda tests/ops -m "not large" -k "hand_computed or every_run or test_shapes or chain")
+small=(python3 -m pytest -q --backend cuda tests/ops -m "not large"
+  -k "hand_computed or every_run or test_shapes or chain or any_limit or ranked_stably")
 for tool in memcheck racecheck; do
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 step "$tool" 160 \
     compute-sanitizer --tool "$tool" --kernel-name kns=rcnn --error-exitcode 1 "${small[@]}" &

@@ -14,14 +14,7 @@ const S* block_weights(const SmoothL1Params& p, int64_t begin, int64_t count, S*
   const S* weight = static_cast<const S*>(p.weight);
   if (!weight) return nullptr;
   if (p.weight_count == p.count) return weight + begin;
-  const int64_t run = p.weight_run, period = p.weight_count;
-  int64_t index = begin / run % period, left = run - begin % run;
-  for (int64_t i = 0; i < count; ++i) {
-    buffer[i] = weight[index];
-    if (--left) continue;
-    left = run;
-    if (++index == period) index = 0;
-  }
+  p.spell_out_weights(begin, int(count), buffer);
   return buffer;
 }
 

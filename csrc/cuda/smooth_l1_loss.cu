@@ -4,55 +4,86 @@
 namespace rcnn {
 namespace {
 
-constexpr int kThreads = 256, kPerThread = 8, kBlock = kThreads * kPerThread;
+constexpr int kThreads = 256, kPerThread = 4, kRounds = 2, kBlock = kThreads * kPerThread * kRounds;
 
-template <class Index>
-__device__ __forceinline__ int64_t weight_index(const SmoothL1Params& p, Index i) {
-  const Index run = i / Index(p.weight_run);
-  return run < Index(p.weight_count) ? run : run % Index(p.weight_count);
+// A thread's consecutive entries, which one instruction moves.
+template <class S>
+struct alignas(sizeof(S) == 2 ? 8 : 16) Entries {
+  S values[kPerThread];
+
+  static __device__ __forceinline__ Entries read(const void* array, int64_t first, int count) {
+    const S* from = static_cast<const S*>(array) + first;
+    if (count == kPerThread) return *reinterpret_cast<const Entries*>(from);
+    Entries entries{};
+#pragma unroll
+    for (int k = 0; k < kPerThread; ++k) {
+      if (k < count) entries.values[k] = from[k];
+    }
+    return entries;
+  }
+
+  __device__ __forceinline__ void write(void* array, int64_t first, int count) const {
+    S* to = static_cast<S*>(array) + first;
+    if (count == kPerThread) return void(*reinterpret_cast<Entries*>(to) = *this);
+#pragma unroll
+    for (int k = 0; k < kPerThread; ++k) {
+      if (k < count) to[k] = values[k];
+    }
+  }
+
+  __device__ __forceinline__ Compute<S> operator[](int k) const {
+    return convert<Compute<S>>(values[k]);
+  }
+};
+
+template <class S>
+__device__ __forceinline__ Entries<S> read_weights(const SmoothL1Params& p, int64_t first,
+                                                   int count) {
+  if (p.weight_count == p.count) return Entries<S>::read(p.weight, first, count);
+  Entries<S> weights;
+  // A GPU is slow to divide 64 bits.
+  p.count <= UINT32_MAX ? p.spell_out_weights(uint32_t(first), kPerThread, weights.values)
+                        : p.spell_out_weights(first, kPerThread, weights.values);
+  return weights;
 }
 
 template <class S>
 RCNN_KERNEL(kThreads) run_blocks(const SmoothL1Params p, const GridSum<S> total) {
   using T = Compute<S>;
-  const int64_t first = int64_t{blockIdx.x} * kBlock + threadIdx.x;
-  // All loads come before any store, so that they are in flight together.
-  const auto read = [&](const void* array, T(&values)[kPerThread], auto place) {
-#pragma unroll
-    for (int k = 0; k < kPerThread; ++k) {
-      values[k] = convert<T>(
-          static_cast<const S*>(array)[place(smaller(first + k * kThreads, p.count - 1))]);
-    }
-  };
-  const auto same = [](int64_t i) { return i; };
-  T inputs[kPerThread], targets[kPerThread], weights[kPerThread], upstream[kPerThread];
-  read(p.input, inputs, same);
-  read(p.target, targets, same);
   const T beta = T(p.beta), shared = p.reduction.shared_upstream(static_cast<const S*>(p.upstream));
-  for (int k = 0; k < kPerThread; ++k) weights[k] = 1, upstream[k] = shared;
-  if (p.upstream && !p.reduction.sums) read(p.upstream, upstream, same);
-  if (p.weight && p.weight_count == p.count) {
-    read(p.weight, weights, same);
-  } else if (p.weight && p.count <= UINT32_MAX) {  // a GPU is slow to divide 64 bits
-    read(p.weight, weights, [&](int64_t i) { return weight_index(p, uint32_t(i)); });
-  } else if (p.weight) {
-    read(p.weight, weights, [&](int64_t i) { return weight_index(p, i); });
-  }
-
+  const bool has_own_upstream = p.upstream && !p.reduction.sums;
   T sum = 0;
-#pragma unroll
-  for (int k = 0; k < kPerThread; ++k) {
-    const int64_t i = first + k * kThreads;
-    if (i >= p.count) break;
-    const T difference = inputs[k] - targets[k];
+#pragma unroll 1
+  for (int round = 0; round < kRounds; ++round) {
+    const int64_t first =
+        int64_t{blockIdx.x} * kBlock + (round * kThreads + threadIdx.x) * kPerThread;
+    if (first >= p.count) break;
+    const int count = int(smaller<int64_t>(kPerThread, p.count - first));
+    const auto input = Entries<S>::read(p.input, first, count),
+               target = Entries<S>::read(p.target, first, count);
+    const auto weights = p.weight ? read_weights<S>(p, first, count) : Entries<S>{};
+    const auto upstream =
+        has_own_upstream ? Entries<S>::read(p.upstream, first, count) : Entries<S>{};
+    const auto weigh = [&](T value, int k) {
+      return p.weight ? weighted(value, weights[k]) : value;
+    };
+    Entries<S> result;
     if (p.loss) {
-      const T loss = weighted(smooth_l1(difference, beta), weights[k]);
-      sum += loss;
-      if (!p.reduction.sums) static_cast<S*>(p.loss)[i] = convert<S>(loss);
+#pragma unroll
+      for (int k = 0; k < kPerThread; ++k) {
+        const T loss = weigh(smooth_l1(input[k] - target[k], beta), k);
+        if (k < count) sum += loss;
+        result.values[k] = convert<S>(loss);
+      }
+      if (!p.reduction.sums) result.write(p.loss, first, count);
     }
     if (p.gradient) {
-      static_cast<S*>(p.gradient)[i] =
-          convert<S>(weighted(smooth_l1_slope(difference, beta) * upstream[k], weights[k]));
+#pragma unroll
+      for (int k = 0; k < kPerThread; ++k) {
+        const T slope = smooth_l1_slope(input[k] - target[k], beta);
+        result.values[k] = convert<S>(weigh(slope * (has_own_upstream ? upstream[k] : shared), k));
+      }
+      result.write(p.gradient, first, count);
     }
   }
   total.add(sum);

@@ -20,6 +20,19 @@ struct SmoothL1Params {
   const void* upstream;  // shaped as the loss; null stands for ones
   void* loss;            // may be null
   void* gradient;        // may be null
+
+  // The weights of `length` entries from `first` on. Past the last entry they start again.
+  template <class Index, class S>
+  RCNN_INLINE void spell_out_weights(Index first, int length, S* to) const {
+    const Index run = Index(weight_run), period = Index(weight_count), runs = first / run;
+    Index index = runs < period ? runs : runs % period, left = run - (first - runs * run);
+    for (int i = 0; i < length; ++i) {
+      to[i] = static_cast<const S*>(weight)[index];
+      if (--left) continue;
+      left = run;
+      if (++index == period) index = 0;
+    }
+  }
 };
 
 void smooth_l1_loss(const SmoothL1Params& params, Device& device);

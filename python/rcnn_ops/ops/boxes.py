@@ -31,12 +31,16 @@ def box_area(boxes: Tensor, fmt: str = "xyxy") -> Tensor:
     return (third - x) * (fourth - y) if fmt == "xyxy" else third * fourth
 
 
+def _move(point: Tensor, size: Tensor, share: float) -> Tensor:
+    return point.add(size, alpha=share) if size.is_floating_point() else point + size * share
+
+
 def _convert_axis(point: Tensor, rest: Tensor, in_fmt: str, out_fmt: str) -> tuple[Tensor, Tensor]:
     size = rest - point if in_fmt == "xyxy" else rest
-    low = point - size / 2 if in_fmt == "cxcywh" else point
+    low = _move(point, size, -0.5) if in_fmt == "cxcywh" else point
     if out_fmt == "xyxy":
         return low, low + size
-    return (low if out_fmt == "xywh" else low + size / 2), size
+    return (low if out_fmt == "xywh" else _move(low, size, 0.5)), size
 
 
 def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
@@ -69,4 +73,4 @@ def clip_boxes_to_image(boxes: Tensor, size: tuple[int, int]) -> Tensor:
 def remove_small_boxes(boxes: Tensor, min_size: float) -> Tensor:
     """The indices of those `[N, 4]` boxes whose sides are both at least `min_size`."""
     x1, y1, x2, y2 = _widened(boxes).unbind(-1)
-    return torch.where(torch.minimum(x2 - x1, y2 - y1) >= min_size)[0]
+    return torch.nonzero((x2 - x1 >= min_size) & (y2 - y1 >= min_size))[:, 0]

@@ -3,13 +3,7 @@
 import torch
 from torch import Tensor
 
-from rcnn_ops.ops.match_boxes import BACKGROUND
-
-
-def _draw(keys: Tensor, wanted: Tensor, count: int) -> Tensor:
-    """Up to `count` indices of wanted entries in random order, padded with -1."""
-    best, indices = keys.where(wanted, -1).topk(min(count, keys.shape[-1]))
-    return torch.constant_pad_nd(indices.where(best >= 0, -1), (0, count - indices.shape[-1]), -1)
+from rcnn_ops.ops.match_boxes import BACKGROUND, IGNORED
 
 
 def sample_boxes(
@@ -42,10 +36,12 @@ def sample_boxes(
     keys = torch.rand(
         matches.shape, generator=generator, dtype=torch.float32, device=matches.device
     )
-    most_positives = int(count * positive_fraction)
-    positives = _draw(keys, matches >= 0, most_positives)
-    positives = torch.constant_pad_nd(positives, (0, count - most_positives), -1)
-    is_positive = positives >= 0
-    place = torch.arange(count, device=matches.device) - is_positive.sum(-1, keepdim=True)
-    background = _draw(keys, matches == BACKGROUND, count).gather(-1, place.clamp(min=0))
-    return positives.where(is_positive, background), is_positive
+    if matches.shape[-1] < count:
+        padding = (0, count - matches.shape[-1])
+        keys = torch.constant_pad_nd(keys, padding)
+        matches = torch.constant_pad_nd(matches, padding, IGNORED)
+    # Keys from 0 to 1 rank the background. The chosen positives go above, and all else below.
+    best, chosen = keys.where(matches >= 0, -3).topk(int(count * positive_fraction), sorted=False)
+    keys = keys.where(matches == BACKGROUND, -1).scatter_reduce_(-1, chosen, best + 2, "amax")
+    best, indices = keys.topk(count)
+    return indices.masked_fill_(best < 0, -1), best >= 2
