@@ -21,6 +21,8 @@ void suppress(const Box<T>* boxes, int64_t count, T threshold, int64_t limit, Ke
   int kept_count = 0;
   int64_t next = 0;
   for (; next < count && kept_count < kMostScanned; next += L) {
+    if (kept_count > kMostScanned / 4 && smaller(count, 3 * limit) > 24 * next)
+      break;  // it will come to that
     const SizedBox<V> candidates = sized(load_boxes(boxes + next, count - next));
     const auto not_above = [&](V overlap) { return ~lanes_greater(overlap, splat<V>(threshold)); };
     uint32_t alive = (1u << smaller<int64_t>(L, count - next)) - 1;
@@ -47,7 +49,7 @@ void suppress(const Box<T>* boxes, int64_t count, T threshold, int64_t limit, Ke
     if (tree.is_suppressed(i - next)) continue;
     keep(i);
     if (--limit == 0) return;
-    tree.suppress_with(sized(boxes[i]));
+    if (!tree.is_known_lonely(i - next)) tree.suppress_with(sized(boxes[i]));
   }
 }
 

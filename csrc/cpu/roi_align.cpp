@@ -6,12 +6,6 @@
 namespace rcnn {
 namespace {
 
-template <class T>
-struct Tap {
-  int pixel;
-  T weight;
-};
-
 // Bilinear sampling is separable: a bin is the sum over its row taps and column taps of both
 // weights times the pixel. Samples that share a pixel share a tap.
 template <class T>
@@ -20,23 +14,37 @@ class TapTable {
   static constexpr int kMostUniform = 4;
 
   TapTable() = default;
-  TapTable(const AlignAxis<T>& axis, int bins) : starts_(bins + 1) {
-    taps_.reserve(bins * kMostUniform);
-    int widest = 0;
+  TapTable(const AlignAxis<T>& axis, int bins, TableArena& arena)
+      : starts_(arena.take<int>(bins + 1)), bins_(bins) {
+    Tap<T> usual_room[128];
+    std::pmr::monotonic_buffer_resource room(usual_room, sizeof usual_room,
+                                             std::pmr::new_delete_resource());
+    std::pmr::vector<Tap<T>> taps(&room);
+    taps.reserve(std::size(usual_room));
+    int widest = starts_[0] = 0;
     for (int bin = 0; bin < bins; ++bin) {
+      const auto add = [&](int pixel, T weight) {
+        if (weight == 0) return;
+        for (int i = larger(starts_[bin], int(taps.size()) - 2); i < int(taps.size()); ++i) {
+          if (taps[i].pixel == pixel) return void(taps[i].weight += weight);
+        }
+        taps.push_back({pixel, weight});
+      };
       axis.for_each_sample(bin, [&](int low, T low_weight, int high, T high_weight) {
-        add(starts_[bin], {low, low_weight});
-        add(starts_[bin], {high, high_weight});
+        add(low, low_weight);
+        add(high, high_weight);
       });
-      starts_[bin + 1] = int(taps_.size());
+      starts_[bin + 1] = int(taps.size());
       widest = larger(widest, starts_[bin + 1] - starts_[bin]);
     }
-    if (widest <= kMostUniform) make_uniform(larger(widest, 2));
+    width_ = widest <= kMostUniform ? larger(widest, 2) : 0;
+    taps_ = arena.take<Tap<T>>(larger<int64_t>(taps.size(), bins * width_));
+    pad_from(taps.data());
   }
 
-  int bins() const { return int(starts_.size()) - 1; }
-  int64_t reads() const { return taps_.size(); }
-  const Tap<T>* begin(int bin) const { return taps_.data() + starts_[bin]; }
+  int bins() const { return bins_; }
+  int64_t reads() const { return starts_[bins_]; }
+  const Tap<T>* begin(int bin) const { return taps_ + starts_[bin]; }
   const Tap<T>* end(int bin) const { return begin(bin + 1); }
 
   // Calls `body` with the number of taps of every bin that has any, or 0 if that varies.
@@ -49,33 +57,21 @@ class TapTable {
   }
 
  private:
-  void add(int bin_start, Tap<T> tap) {
-    if (tap.weight == 0) return;
-    for (int i = larger(bin_start, int(taps_.size()) - 2); i < int(taps_.size()); ++i) {
-      if (taps_[i].pixel != tap.pixel) continue;
-      taps_[i].weight += tap.weight;
-      return;
-    }
-    taps_.push_back(tap);
-  }
-
   // Loops of one length unroll and predict well. Short bins are padded by halving a tap: a zero
   // weight would turn an infinite feature into NaN.
-  void make_uniform(int width) {
-    width_ = width;
-    for (int bin = 0, added = 0; bin < bins(); ++bin) {
-      int end = starts_[bin + 1] + added;
-      for (; end > starts_[bin] && end < starts_[bin] + width; ++end, ++added) {
-        taps_[end - 1].weight /= 2;
-        taps_.insert(taps_.begin() + end, Tap<T>(taps_[end - 1]));
+  void pad_from(const Tap<T>* taps) {
+    for (int bin = 0, from = 0, to = 0; bin < bins_; starts_[++bin] = to) {
+      while (from < starts_[bin + 1]) taps_[to++] = taps[from++];
+      for (; to > starts_[bin] && to < starts_[bin] + width_; ++to) {
+        taps_[to - 1].weight /= 2;
+        taps_[to] = taps_[to - 1];
       }
-      starts_[bin + 1] = end;
     }
   }
 
-  std::vector<Tap<T>> taps_;
-  std::vector<int> starts_;
-  int width_ = 0;
+  Tap<T>* taps_ = nullptr;
+  int* starts_ = nullptr;
+  int bins_ = 0, width_ = 0;
 };
 
 // One bin's column taps, held in registers when their number is known.
@@ -112,6 +108,7 @@ struct Align {
   template <class U>
   using Axis = AlignAxis<U>;
   using Bins = TapTable<T>;
+  static constexpr double kPlanningCost = 30;
   static constexpr int kSlabVectors = 1;
 
   template <class V, int N, class S>

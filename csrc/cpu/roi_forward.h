@@ -157,7 +157,7 @@ class RoiForward {
   RoiPlan<Method, T> plan_;
   // Such an output is streamed: reading each line in, only to overwrite it, costs a quarter more.
   const bool outgrows_cache_ =
-      !p_.pooled_channels_last && p_.pooled_offset(p_.roi_count, 0) * sizeof(S) > 32 << 20;
+      !p_.pooled_channels_last && p_.pooled_offset(p_.roi_count, 0) * sizeof(S) > 16 << 20;
 };
 
 template <template <class> class Method>

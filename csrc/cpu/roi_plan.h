@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory_resource>
 #include <sstream>
 #include <stdexcept>
 #include <vector>
@@ -13,9 +14,22 @@
 
 namespace rcnn {
 
+// Holds the tables of a few RoIs, which are too small for an allocation each.
+class TableArena {
+ public:
+  template <class T>
+  T* take(int64_t count) {
+    return static_cast<T*>(memory_.allocate(count * sizeof(T), alignof(T)));
+  }
+
+ private:
+  std::pmr::monotonic_buffer_resource memory_{16 << 10, std::pmr::new_delete_resource()};
+};
+
 // `Method` is RoIAlign or RoIPool. It supplies
 //   Axis                       its class of geometry/roi_bins.h
-//   Bins(axis, count)          the table for one axis; `reads()` is how many pixels it visits
+//   Bins(axis, count, arena)   the table for one axis; `reads()` is how many pixels it visits
+//   kPlanningCost              of one bin of such a table
 //   pool(...), spread(...)     the work on one RoI: see roi_forward.h and roi_backward.h
 template <class Method, class T>
 struct RoiPlan {
@@ -32,13 +46,20 @@ struct RoiPlan {
     double reads = 0;           // per channel
   };
 
+  static constexpr int kPiece = 32;
+
+  std::vector<TableArena> arenas;
   std::vector<Entry> entries;
   std::vector<Plane> planes;
   double reads = 0;
 
-  explicit RoiPlan(const RoiParams& p) : entries(p.roi_count), planes(p.level_count * p.images) {
-    const double cost = 100.0 * p.roi_count * (p.bin_rows + p.bin_columns);
-    parallel_pieces(p.roi_count, 32, cost, [&](int64_t begin, int64_t end) {
+  explicit RoiPlan(const RoiParams& p)
+      : arenas(ceil_div(p.roi_count, kPiece)),
+        entries(p.roi_count),
+        planes(p.level_count * p.images) {
+    const double cost = Method::kPlanningCost * p.roi_count * (p.bin_rows + p.bin_columns);
+    parallel_pieces(p.roi_count, kPiece, cost, [&](int64_t begin, int64_t end) {
+      TableArena& arena = arenas[begin / kPiece];
       for (int64_t i = begin; i < end; ++i) {
         const auto roi = read_roi<Method::template Axis, T>(p, i);
         entries[i].state = roi.state;
@@ -50,8 +71,8 @@ struct RoiPlan {
         entries[i] = {roi.state,
                       roi.level * p.images + roi.image,
                       place,
-                      {roi.y, p.bin_rows},
-                      {roi.x, p.bin_columns}};
+                      {roi.y, p.bin_rows, arena},
+                      {roi.x, p.bin_columns, arena}};
       }
     });
     for (int64_t i = 0; i < p.roi_count; ++i) {

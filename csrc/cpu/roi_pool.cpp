@@ -1,5 +1,7 @@
 #include "kernels/roi_pool.h"
 
+#include <span>
+
 #include "cpu/roi_backward.h"
 #include "cpu/roi_forward.h"
 
@@ -7,17 +9,18 @@ namespace rcnn {
 namespace {
 
 struct Windows {
-  std::vector<PixelRange> ranges;
+  std::span<PixelRange> ranges;
 
   Windows() = default;
   template <class T>
-  Windows(const PoolAxis<T>& axis, int bins) : ranges(bins) {
+  Windows(const PoolAxis<T>& axis, int bins, TableArena& arena)
+      : ranges(arena.take<PixelRange>(bins), bins) {
     for (int bin = 0; bin < bins; ++bin) ranges[bin] = axis.window(bin);
   }
 
   int64_t reads() const {
     int64_t total = 0;
-    for (const PixelRange range : ranges) total += larger(range.end - range.begin, 0);
+    for (const PixelRange range : ranges) total += larger(range.length(), 0);
     return total;
   }
 };
@@ -27,6 +30,7 @@ struct Pool {
   template <class U>
   using Axis = PoolAxis<U>;
   using Bins = Windows;
+  static constexpr double kPlanningCost = 10;
   static constexpr int kSlabVectors = 4;  // spreads the cost of loops whose lengths keep changing
 
   template <class V, int N, class S>

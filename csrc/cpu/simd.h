@@ -87,7 +87,15 @@ RCNN_INLINE void store(S* to, V value) {
       return;
     }
 #endif
-    store(&to->bits, S::template encode<Like<uint32_t, V>>(value));
+    const auto wide = S::template encode<Like<uint32_t, V>>(value);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    // The compiler narrows lanes one at a time here.
+    const __m128i bits = _mm_packus_epi32(_mm256_castsi256_si128(__m256i(wide)),
+                                          _mm256_extracti128_si256(__m256i(wide), 1));
+    memcpy(to, &bits, sizeof bits);
+#else
+    store(&to->bits, wide);
+#endif
   } else {
     const auto stored = __builtin_convertvector(value, Like<S, V>);
     memcpy(to, &stored, sizeof stored);

@@ -33,7 +33,10 @@ class Sorter {
   const Keyed<Key>* data() const { return items_; }
   const Keyed<Key>& operator[](int64_t position) const { return items_[position]; }
 
-  void sort() { size_ <= kFew ? sort_by_counting() : sort_by_digits(); }
+  void sort() { size_ <= kFew ? sort_by_counting() : sort_by_digits(64); }
+
+  // May leave keys that differ in their lowest bits alone out of order.
+  void sort_roughly() { size_ <= kFew ? sort_by_counting() : sort_by_digits(2 * kMostDigitBits); }
 
  private:
   using V = Vec<Key>;
@@ -56,12 +59,13 @@ class Sorter {
   }
 
   // Radix sort, least significant digit first, over the bits in which the keys differ.
-  void sort_by_digits() {
+  void sort_by_digits(int most_bits) {
     const int64_t count = size_;
     uint64_t varying = 0;
     for (int64_t i = 0; i < count; ++i) varying |= items_[i].key ^ items_[0].key;
     if (!varying) return;
-    const int low = __builtin_ctzll(varying), high = 64 - __builtin_clzll(varying);
+    const int high = 64 - __builtin_clzll(varying),
+              low = larger(__builtin_ctzll(varying), high - most_bits);
     const int64_t passes = ceil_div(high - low, count < 2048 ? 9 : kMostDigitBits);
     const int digit_bits = int(ceil_div(high - low, passes));
     const uint32_t mask = (1u << digit_bits) - 1;

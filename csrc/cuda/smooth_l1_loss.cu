@@ -50,7 +50,8 @@ __device__ __forceinline__ Entries<S> read_weights(const SmoothL1Params& p, int6
 template <class S>
 RCNN_KERNEL(kThreads) run_blocks(const SmoothL1Params p, const GridSum<S> total) {
   using T = Compute<S>;
-  const T beta = T(p.beta), shared = p.reduction.shared_upstream(static_cast<const S*>(p.upstream));
+  const SmoothL1<T> curve{T(p.beta)};
+  const T shared = p.reduction.shared_upstream(static_cast<const S*>(p.upstream));
   const bool has_own_upstream = p.upstream && !p.reduction.sums;
   T sum = 0;
 #pragma unroll 1
@@ -71,7 +72,7 @@ RCNN_KERNEL(kThreads) run_blocks(const SmoothL1Params p, const GridSum<S> total)
     if (p.loss) {
 #pragma unroll
       for (int k = 0; k < kPerThread; ++k) {
-        const T loss = weigh(smooth_l1(input[k] - target[k], beta), k);
+        const T loss = weigh(curve.loss(input[k] - target[k]), k);
         if (k < count) sum += loss;
         result.values[k] = convert<S>(loss);
       }
@@ -80,7 +81,7 @@ RCNN_KERNEL(kThreads) run_blocks(const SmoothL1Params p, const GridSum<S> total)
     if (p.gradient) {
 #pragma unroll
       for (int k = 0; k < kPerThread; ++k) {
-        const T slope = smooth_l1_slope(input[k] - target[k], beta);
+        const T slope = curve.slope(input[k] - target[k]);
         result.values[k] = convert<S>(weigh(slope * (has_own_upstream ? upstream[k] : shared), k));
       }
       result.write(p.gradient, first, count);

@@ -164,5 +164,18 @@ def test_stops_at_any_limit(backend, limit, dtype):
     assert_same(backend(rcnn_ops.nms, all_boxes, scores, 0.1, limit), expected[:limit])
 
 
+def test_many_boxes_of_which_few_meet(backend):
+    corners = torch.cartesian_prod(torch.arange(110.0), torch.arange(110.0)) * 10
+    apart = torch.cat([corners, corners + 9], 1)
+    twinned = torch.randperm(len(apart))[:600]
+    all_boxes = torch.cat([apart, apart[twinned] + 0.5])
+    scores = torch.randperm(len(all_boxes)).float()
+    survives = torch.ones(len(all_boxes), dtype=torch.bool)
+    survives[twinned] = scores[twinned] > scores[len(apart) :]
+    survives[len(apart) :] = ~survives[twinned]
+    order = scores.argsort(descending=True)
+    assert_same(backend(rcnn_ops.nms, all_boxes, scores, 0.5), order[survives[order]])
+
+
 def test_an_empty_list_is_no_boxes(backend):
     assert kept(backend, [], [], 0.5, []) == []
