@@ -20,10 +20,10 @@ from typing import Any
 import torch
 
 from rcnn_ops import engine
+from rcnn_ops.choices import FEATURE_LAYERS
 from rcnn_ops.data import read_dataset, read_image
 from rcnn_ops.engine import rcnn_stages
 from rcnn_ops.models import MODELS, RCNN
-from rcnn_ops.models.config import FEATURE_LAYERS
 from rcnn_ops.ops.warp_regions import WARPS
 
 Rows = Iterator[tuple[str, Any]]

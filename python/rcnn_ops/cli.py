@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from rcnn_ops.choices import FEATURE_LAYERS, LABEL_FORMATS, MODEL_KINDS, PRECISIONS
 from rcnn_ops.errors import InputError
 from rcnn_ops.info import build_info
 from rcnn_ops.ops.warp_regions import WARPS
 
-_MODELS = ("faster-rcnn", "fast-rcnn", "rcnn")
 _RUN_HELP = "a folder from `train`, or fasterrcnn_resnet50_fpn for torchvision's COCO weights"
 
 
@@ -24,8 +24,6 @@ def _info() -> None:
 def _train(**options: Any) -> None:
     from rcnn_ops.engine import train
 
-    if str(options.get("backbone")).startswith("vgg"):
-        options.setdefault("crop_size", 224)
     train(**options)
     if os.environ.get("RANK", "0") == "0":
         print(f"The model, its log and losses.png are in {options['out']}")
@@ -114,7 +112,7 @@ def _add_training_options(add: Any) -> None:
     add("--warp", choices=WARPS, help="R-CNN (default anisotropic)")
     add(
         "--feature-layer",
-        choices=("pool5", "fc6", "fc7"),
+        choices=FEATURE_LAYERS,
         help="R-CNN: the SVMs' input (default fc7)",
     )
     add(
@@ -155,11 +153,9 @@ def _parser() -> argparse.ArgumentParser:
         own.add_argument(
             "--split", metavar="S", help=f"default: {default} if there is one, else everything"
         )
-        own.add_argument(
-            "--labels", choices=("voc", "coco", "yolo"), help="if the folder holds several"
-        )
+        own.add_argument("--labels", choices=LABEL_FORMATS, help="if the folder holds several")
     for own in (demo, train):
-        own.add_argument("--model", choices=_MODELS, help="default faster-rcnn")
+        own.add_argument("--model", choices=MODEL_KINDS, help="default faster-rcnn")
     demo.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder here")
     demo.add_argument("--minutes", type=float, metavar="N", help="of training (default 1.5)")
     train.add_argument("--out", required=True, metavar="RUN", help="a new folder, or one to resume")
@@ -180,7 +176,7 @@ def _parser() -> argparse.ArgumentParser:
         own.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
         own.add_argument(
             "--precision",
-            choices=("auto", "float32", "bfloat16"),
+            choices=PRECISIONS,
             help="auto: bfloat16 where the hardware has it",
         )
     return parser

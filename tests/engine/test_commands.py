@@ -8,9 +8,10 @@ from PIL import Image
 
 from labelled_folders import OBJECTS, write_coco, write_images
 from rcnn_ops import engine
+from rcnn_ops.choices import MODEL_KINDS
 from rcnn_ops.cli import main
 from rcnn_ops.engine import evaluation
-from rcnn_ops.models import FasterRCNN
+from rcnn_ops.models import MODELS, FasterRCNN
 
 
 def command(*arguments):
@@ -109,6 +110,10 @@ def test_errors_are_one_message(photos, monkeypatch, arguments, message):
     with pytest.raises(SystemExit, match=f"rcnn-ops: .*{message}"):
         command(*arguments.split())
     assert not (photos.parent / "run").exists()
+
+
+def test_every_model_is_offered():
+    assert tuple(MODELS) == MODEL_KINDS
 
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):

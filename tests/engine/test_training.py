@@ -6,6 +6,8 @@ import sys
 import time
 
 import pytest
+import timm
+from safetensors.torch import save_file
 
 from native_builds import run
 from rcnn_ops import engine
@@ -37,6 +39,22 @@ def test_learns_to_read_digits(model, tmp_path):
     assert engine.evaluate(engine.load(tmp_path / "run"), tmp_path / "sheets")["AP50"] > 0.5
     files = {"model.json", "model.safetensors", "run.json", "log.jsonl", "losses.png"}
     assert {path.name for path in (tmp_path / "run").iterdir()} == files
+
+
+@pytest.mark.parametrize(("pretrained", "share"), [(True, 0.04), (False, 1)])
+def test_only_pretrained_layers_learn_slowly(pretrained, share, tmp_path, monkeypatch):
+    digits.write_sheets(tmp_path / "sheets", train=2, test=1)
+    save_file(timm.create_model("test_resnet").state_dict(), weights := tmp_path / "a.safetensors")
+    settings = TINY | {"pretrained": pretrained and weights, "frozen_norm": not pretrained}
+    rates = []
+
+    def record(model, runner, optimizer, *_):
+        rates.extend(group["lr"] for group in optimizer.param_groups)
+        return {"loss": 1.0}
+
+    monkeypatch.setattr(optimisation, "_take_step", record)
+    engine.train(tmp_path / "sheets", tmp_path / "run", epochs=1, **settings)
+    assert rates[0] / rates[1] == pytest.approx(share)
 
 
 def call_after(monkeypatch, module, name, calls, action):

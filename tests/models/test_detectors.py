@@ -94,7 +94,7 @@ def test_backbone_weights_from_a_file(tmp_path):
 
 def test_vgg_has_the_papers_layers():
     with torch.device("meta"):
-        model = RCNN(["a"], False, backbone="vgg16", crop_size=224, frozen_norm=True)
+        model = RCNN(["a"], False, backbone="vgg16", frozen_norm=True)
         features = model.network(torch.ones(1, 3, 224, 224))
     assert {name: x.shape[1] for name, x in features.items()} == {
         "pool5": 25088,

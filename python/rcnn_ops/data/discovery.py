@@ -6,13 +6,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from rcnn_ops.choices import LABEL_FORMATS
 from rcnn_ops.data import coco, voc, yolo
 from rcnn_ops.data.dataset import Dataset, label_image
 from rcnn_ops.data.folder import Folder
 from rcnn_ops.data.labels import Annotation
 from rcnn_ops.errors import InputError
-
-FORMATS = {"voc": "Pascal VOC", "coco": "COCO", "yolo": "YOLO"}
 
 
 def _label_files(folder: Folder) -> dict[str, list[Path]]:
@@ -46,9 +45,13 @@ def _choose_format(folder: Folder, wanted: str | None) -> tuple[str, list[Path]]
         name = wanted or next(iter(found))
         return name, found[name]
     if wanted or not found:
-        what = FORMATS.get(wanted, wanted) if wanted else "Pascal VOC XML, COCO JSON or YOLO text"
+        what = (
+            LABEL_FORMATS.get(wanted, wanted)
+            if wanted
+            else "Pascal VOC XML, COCO JSON or YOLO text"
+        )
         raise InputError(f"{folder.root} holds no {what} labels")
-    examples = " and ".join(f"{FORMATS[name]} ({paths[0]})" for name, paths in found.items())
+    examples = " and ".join(f"{LABEL_FORMATS[name]} ({paths[0]})" for name, paths in found.items())
     raise InputError(
         f"{folder.root} holds {examples} labels; choose with --labels {'|'.join(found)}"
     )
@@ -171,7 +174,7 @@ def read_dataset(
     labels_by_name = {name: label for label, name in enumerate(names, 1)}
     progress = tqdm(pairs.items(), "Checking images", leave=False, disable=None)
     images = [label_image(image, annotation, labels_by_name) for image, annotation in progress]
-    origin = f"{FORMATS[form]} labels, {f'split {chosen}' if chosen else 'all images'}"
+    origin = f"{LABEL_FORMATS[form]} labels, {f'split {chosen}' if chosen else 'all images'}"
     if not any(len(image.boxes) for image in images):
         raise InputError(f"{path} has no boxes ({origin})")
     return Dataset(images, names, [ids[name] for name in names], origin)

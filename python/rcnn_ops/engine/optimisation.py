@@ -35,6 +35,7 @@ class Recipe:
     learning_rate: float
     flip: bool
     seed: int
+    pretrained: bool
 
 
 def rank_and_count() -> tuple[int, int]:
@@ -88,10 +89,10 @@ def _agree(device: torch.device, *values: float) -> list[float]:
     return shared.tolist()
 
 
-def _optimizer(model: Detector) -> torch.optim.Optimizer:
+def _optimizer(model: Detector, pretrained: bool) -> torch.optim.Optimizer:
     """Pretrained layers learn slowly, or a small dataset would wear them away."""
     trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
-    share = _PRETRAINED_SHARE if model.config.frozen_norm else 1
+    share = _PRETRAINED_SHARE if pretrained else 1
     groups: list[dict[str, Any]] = [
         {"params": [p for name, p in trained if ".body." in name], "share": share},
         {"params": [p for name, p in trained if ".body." not in name], "share": 1},
@@ -124,7 +125,7 @@ def optimise(
 ) -> None:
     """Trains from where `run` stopped, for `recipe.epochs` or for `seconds` in all."""
     rank, processes = rank_and_count()
-    optimizer = _optimizer(model)
+    optimizer = _optimizer(model, recipe.pretrained)
     clock = (
         run.restore(model, optimizer)
         if run.state.exists()

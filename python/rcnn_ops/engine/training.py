@@ -129,14 +129,14 @@ def train(
         raise InputError(f"model is {model!r}, expected one of {', '.join(MODELS)}")
     epochs = DEFAULT_EPOCHS if epochs is None and minutes is None else epochs
     recipe, run = (
-        Recipe(epochs, minutes, batch_size, learning_rate, flip, seed),
+        Recipe(epochs, minutes, batch_size, learning_rate, flip, seed, bool(pretrained)),
         RunFolder(Path(out)),
     )
     _check(recipe, model)
     identity = {
         "model": model,
         **dataclasses.asdict(recipe),
-        "pretrained": str(pretrained),
+        "pretrained": str(pretrained),  # which weights, not just whether
         "settings": dict(settings),
     }
     run.check(identity)
@@ -153,7 +153,7 @@ def train(
             logger.info(dataset.summary() + (". Resuming" if run.state.exists() else ""))
         settings.setdefault("min_size", _image_size_for(dataset))
         settings.setdefault("max_size", round(1.7 * settings["min_size"]))
-        settings.setdefault("frozen_norm", bool(pretrained))
+        settings = MODELS[model].with_defaults(settings, pretrained)
         torch.manual_seed(seed)
         weights = not run.state.exists() and pretrained  # resuming needs no download
         detector = MODELS[model](

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rcnn_ops.choices import FEATURE_LAYERS
 from rcnn_ops.errors import InputError
-
-FEATURE_LAYERS = ("pool5", "fc6", "fc7")
 
 
 @dataclass

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from rcnn_ops.choices import PRECISIONS
 from rcnn_ops.errors import InputError
 from rcnn_ops.models.backbone import Pretrained
 from rcnn_ops.models.config import DetectorConfig
@@ -20,8 +21,6 @@ Target = dict[str, Tensor]
 Losses = dict[str, Tensor]
 Padded = tuple[Tensor, Tensor, Tensor, Tensor]
 """Boxes, scores, labels and counts, as from `postprocess_detections`."""
-
-PRECISIONS = ("auto", "float32", "bfloat16")
 
 
 @functools.cache
@@ -63,14 +62,18 @@ class Detector(nn.Module):
         self, class_names: Sequence[str], pretrained: Pretrained = True, **settings: Any
     ) -> None:
         super().__init__()
-        defaults: dict[str, Any] = {"frozen_norm": bool(pretrained)} | self.defaults
-        self.config = DetectorConfig(class_names, **defaults | settings)
+        self.config = DetectorConfig(class_names, **self.with_defaults(settings, pretrained))
         self.precision = "auto"
         """Of the layers; "auto" is bfloat16 where the hardware has it. Boxes are always float32."""
         normalisation = self.build(pretrained).pretrained_cfg
         self.register_buffer("mean", torch.tensor(normalisation["mean"]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(normalisation["std"]).view(3, 1, 1))
         self.to(memory_format=torch.channels_last).train()
+
+    @classmethod
+    def with_defaults(cls, settings: dict[str, Any], pretrained: Pretrained) -> dict[str, Any]:
+        """Adds the defaults that depend on the kind of model, its weights or its other settings."""
+        return {"frozen_norm": bool(pretrained)} | cls.defaults | settings
 
     def build(self, pretrained: Pretrained) -> Any:
         """Creates the layers, and returns the timm network among them."""
@@ -112,10 +115,8 @@ class Detector(nn.Module):
                 return self.unpack(batch, self.detect(batch))
             if targets is None or len(targets) != len(images):
                 raise ValueError("training needs one target per image; call eval() to detect")
-            scales = batch.scales.to(self.mean.device)
-            return self.losses(
-                batch, [self._resized(*pair) for pair in zip(targets, scales, strict=True)]
-            )
+            pairs = zip(targets, batch.scales, strict=True)
+            return self.losses(batch, [self._resized(*pair) for pair in pairs])
 
     def autocast(self) -> torch.autocast:
         if self.precision not in PRECISIONS:
@@ -189,10 +190,9 @@ class Detector(nn.Module):
         return torch.from_numpy(selective_search(pixels, max_boxes=self.config.search_boxes))
 
     def _resized(self, target: Target, scale: Tensor) -> Target:
-        boxes, labels = (
-            target["boxes"].to(scale).reshape(-1, 4),
-            target["labels"].to(scale.device).long(),
-        )
+        # Checked where they are: a loader's targets are on the CPU, so a GPU is not waited for.
+        boxes = target["boxes"].to(scale.dtype).reshape(-1, 4)
+        labels = target["labels"].to(boxes.device).long()
         classes = len(self.config.class_names)
         if labels.shape != boxes.shape[:1] or ((labels < 1) | (labels > classes)).any():
             raise ValueError(
@@ -203,6 +203,8 @@ class Detector(nn.Module):
             raise ValueError(
                 f"the box {boxes[~is_proper][0].tolist()} has no finite, positive size"
             )
-        boxes = boxes * scale
+        boxes = boxes * scale.to(boxes)
         crowd = target.get("iscrowd", torch.zeros_like(labels)).to(labels.device).bool()
-        return {"boxes": boxes[~crowd], "labels": labels[~crowd], "ignored": boxes[crowd]}
+        parts = {"boxes": boxes[~crowd], "labels": labels[~crowd], "ignored": boxes[crowd]}
+        device, to_gpu = self.mean.device, self.mean.is_cuda
+        return {name: part.to(device, non_blocking=to_gpu) for name, part in parts.items()}

@@ -21,6 +21,8 @@ from rcnn_ops.ops.warp_regions import warp_regions
 
 Features = dict[str, Tensor]
 
+_VGG_CROP = 224
+
 
 class RegionNetwork(nn.Module):
     """Gives each crop's pool5, fc6 and fc7, flattened.
@@ -70,10 +72,17 @@ class RCNN(Detector):
     }
     has_svms: Tensor
 
+    @classmethod
+    def with_defaults(cls, settings: dict[str, Any], pretrained: Pretrained) -> dict[str, Any]:
+        is_vgg = settings.get("backbone", "").startswith("vgg")
+        return ({"crop_size": _VGG_CROP} if is_vgg else {}) | super().with_defaults(
+            settings, pretrained
+        )
+
     def build(self, pretrained: Pretrained) -> Any:
         config = self.config
-        if config.backbone.startswith("vgg") and config.crop_size != 224:
-            raise InputError(f"crop_size is {config.crop_size}, expected 224 for VGG")
+        if config.backbone.startswith("vgg") and config.crop_size != _VGG_CROP:
+            raise InputError(f"crop_size is {config.crop_size}, expected {_VGG_CROP} for VGG")
         self.network = RegionNetwork(config, pretrained).eval()
         with torch.no_grad():
             features = self.network(torch.zeros(1, 3, config.crop_size, config.crop_size))
