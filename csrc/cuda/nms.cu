@@ -182,7 +182,9 @@ RCNN_KERNEL(kStep) resolve(const NmsParams p, const Chunk chunk) {
 
 template <class T>
 void keep_many(const NmsParams& p, Ranking ranking, Device& device) {
-  const int64_t chunks = ceil_div(p.count, kChunk);
+  int64_t longest = kChunk;  // a chunk's rivals take a bit for each pair
+  while (longest > kSmallChunk && p.batch * longest * longest / 8 > 64 << 20) longest /= 2;
+  const int64_t chunks = ceil_div(p.count, longest);
   const int capacity = int(ceil_div(p.count, chunks * kTile) * kTile), tiles = capacity / kTile;
   const int64_t quads = p.batch * capacity * tiles;
   BitQuad* rivals = device.scratch<BitQuad>(quads + p.batch * capacity / 4);

@@ -14,6 +14,28 @@ __device__ __forceinline__ Roi<Axis<T>> read_checked_roi(const RoiParams& p, int
   return roi;
 }
 
+struct RoiIndices {
+  unsigned begin, end;
+};
+
+// Bounds the indices of an image's RoIs, which mostly come grouped by image. Zero means none.
+struct RoiRange {
+  unsigned from_the_end, end;
+
+  __device__ void include(const RoiParams& p, int64_t index) {
+    atomicMax(&from_the_end, unsigned(p.roi_count - index));
+    atomicMax(&end, unsigned(index + 1));
+  }
+
+  // The share that blockIdx.y picks.
+  __device__ RoiIndices own_part(const RoiParams& p) const {
+    const unsigned start = smaller(unsigned(p.roi_count) - from_the_end, end);
+    const unsigned share = (end - start + gridDim.y - 1) / gridDim.y,
+                   begin = start + blockIdx.y * share;
+    return {begin, smaller(begin + share, end)};
+  }
+};
+
 // Where a backward pass writes. Its blocks own pixels, so a small map with many RoIs would leave
 // the GPU idle. blockIdx.y then picks a part of the RoIs, and the parts' maps are added in order.
 template <class S>

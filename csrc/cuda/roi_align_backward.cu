@@ -61,11 +61,6 @@ struct alignas(16) Footprint {
   unsigned first_row, rows, first_column, columns;
 };
 
-// Bounds the indices of an image's RoIs, which mostly come grouped by image. Zero means none.
-struct RoiRange {
-  unsigned from_the_end, end;
-};
-
 // One bin along one axis.
 template <class T>
 struct alignas(8) BinWeights {
@@ -122,8 +117,7 @@ RCNN_KERNEL(kThreads) make_plan(const __grid_constant__ RoiParams p, const __gri
   plan.footprints[index] = own;
   plan.axes[2 * index] = roi.y;
   plan.axes[2 * index + 1] = roi.x;
-  atomicMax(&plan.ranges[roi.image].from_the_end, unsigned(p.roi_count - index));
-  atomicMax(&plan.ranges[roi.image].end, unsigned(index + 1));
+  plan.ranges[roi.image].include(p, index);
 }
 
 // Half of the warp tries the rows of bins, and half the columns.
@@ -259,10 +253,8 @@ __device__ __forceinline__ void gather_tile(const RoiParams& p, const TileGrid& 
   const Tile tile(grid, job, kSlab<T>);
   const unsigned row = grid.row_number(tile.level, tile.image, tile.row),
                  column = tile.column / kTileColumns;
-  const RoiRange range = plan.ranges[tile.image];
-  const unsigned start = smaller(unsigned(p.roi_count) - range.from_the_end, range.end);
-  const unsigned share = (range.end - start + gridDim.y - 1) / gridDim.y;
-  const unsigned begin = start + blockIdx.y * share, end = smaller(begin + share, range.end);
+  const RoiIndices own_rois = plan.ranges[tile.image].own_part(p);
+  const unsigned begin = own_rois.begin, end = own_rois.end;
 
   unsigned turn = 0;
   for (unsigned first = begin; first < end; first += kPerThread * kThreads) {

@@ -97,7 +97,7 @@ __device__ __forceinline__ void add_to_band(const Batch<S>& batch, T* band, unsi
 
 template <class S, class T = Compute<S>>
 RCNN_KERNEL(kThreads, 4) scatter_to_bands(const __grid_constant__ RoiParams p, unsigned bands, unsigned band_length,
-                      const MapParts<S> parts) {
+                      const RoiRange* ranges, const MapParts<S> parts) {
   RCNN_SHARED(per_warp, T[kWarps][kLongestBand<T>]);
   RCNN_SHARED(has_sums, bool[kWarps]);
   const FeatureMap& map = p.maps[0];
@@ -109,9 +109,9 @@ RCNN_KERNEL(kThreads, 4) scatter_to_bands(const __grid_constant__ RoiParams p, u
   const PixelRange rows = {int(first_pixel / width), int((first_pixel + length - 1) / width + 1)};
   bool started = false;  // most bands of a large map are never reached
 
-  const int64_t share = ceil_div(p.roi_count, gridDim.y),
-                end = smaller(p.roi_count, (blockIdx.y + 1) * share);
-  for (int64_t first = blockIdx.y * share + warp; first < end; first += kThreads) {
+  const unsigned all = unsigned(p.roi_count);
+  const auto [begin, end] = (ranges ? ranges[image] : RoiRange{all, all}).own_part(p);
+  for (int64_t first = begin + warp; first < end; first += kThreads) {
     const int64_t index = first + lane * kWarps;
     const PixelRange bins = index < end ? bins_reaching<T>(p, index, image, rows) : PixelRange{};
     int64_t next = p.pooled_offset(index, channel) + bins.begin;
@@ -145,6 +145,17 @@ RCNN_KERNEL(kThreads, 4) scatter_to_bands(const __grid_constant__ RoiParams p, u
   }
 }
 
+template <class T>
+struct FindRanges {
+  RoiParams p;
+  RoiRange* ranges;
+
+  __device__ void operator()(int64_t index) const {
+    const auto roi = read_checked_roi<PoolAxis, T>(p, index);
+    if (roi.state == RoiState::kValid) ranges[roi.image].include(p, index);
+  }
+};
+
 template <class S>
 void scatter(RoiParams p, Device& device) {
   if (p.pooled_channels_last && p.channels > 1 && p.bins() > 1) {
@@ -153,13 +164,19 @@ void scatter(RoiParams p, Device& device) {
     p.argmax = transposed(device, p.argmax, shape, p.bins());
   }
   p.pooled_channels_last = false;
+  RoiRange* ranges = nullptr;
+  if (p.images > 8) {  // among fewer, to skip the other images' RoIs is quicker than a launch
+    ranges = device.scratch<RoiRange>(p.images);
+    device.zero(ranges, p.images * sizeof *ranges);
+    for_each_item(device, p.roi_count, FindRanges<Compute<S>>{p, ranges});
+  }
   const int64_t pixels = int64_t{p.maps[0].height} * p.maps[0].width;
   const int64_t length = ceil_div(pixels, ceil_div(pixels, kLongestBand<Compute<S>>)),
                 bands = ceil_div(pixels, length);
   const unsigned blocks = grid_size(p.images * p.channels * bands);
   const MapParts<S> parts(p, 512 / blocks, device);
   launch(device, scatter_to_bands<S>, dim3(blocks, parts.count), kThreads, p, unsigned(bands),
-         unsigned(length), parts);
+         unsigned(length), ranges, parts);
   parts.finish(device);
 }
 

@@ -55,10 +55,12 @@ class AlignAxis {
 
   // Holds every pixel that has a weight in `bin`.
   RCNN_INLINE PixelRange window(int bin) const {
-    if (samples_ == 0) return {0, 0};
-    const int first = int(on_map(position(bin, 0))),
-              last = int(on_map(position(bin, samples_ - 1)));
-    return {smaller(first, last), smaller(larger(first, last) + 2, size_)};
+    const T first = position(bin, 0), computed = position(bin, samples_ - 1);
+    const T last =
+        is_finite(computed) ? computed : origin(bin) + bin_size_;  // a huge RoI overflows
+    const T low = smaller(first, last), high = larger(first, last);
+    if (!(samples_ > 0 && high >= -1 && low <= T(size_))) return {0, 0};
+    return {int(on_map(low)), smaller(int(on_map(high)) + 2, size_)};
   }
 
   // The taps are the pixels of the window or, where those are more, both sides of each sample.

@@ -177,5 +177,16 @@ def test_many_boxes_of_which_few_meet(backend):
     assert_same(backend(rcnn_ops.nms, all_boxes, scores, 0.5), order[survives[order]])
 
 
+def test_a_large_batch_of_long_lists(backend):
+    all_boxes, scores = boxes(2100, extent=900), torch.rand(33, 2100)
+    scores[1:-1] = 0
+    indices, counts = backend(
+        rcnn_ops.nms_padded, all_boxes.expand(33, -1, 4), scores, 0.3, 2100, None, 0
+    )
+    for image in (0, -1):
+        assert_same(indices[image, : counts[image]], reference.nms(all_boxes, scores[image], 0.3))
+    assert not counts[1:-1].any()
+
+
 def test_an_empty_list_is_no_boxes(backend):
     assert kept(backend, [], [], 0.5, []) == []

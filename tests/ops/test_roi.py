@@ -81,6 +81,7 @@ def test_dtypes_and_layouts(backend, name, dtype, layout):
         ((2, 1, 200, 190), 3, (9, 4)),  # most of the map is far from any RoI
         ((1, 35, 6, 7), 150, (7, 7)),  # many RoIs on every pixel
         ((3, 16, 5, 5), 300, (1, 1)),
+        ((12, 2, 5, 5), 14, (2, 2)),
         ((2, 4, 5, 5), 0, (3, 3)),
         ((2, 0, 5, 5), 2, (3, 3)),
     ],
