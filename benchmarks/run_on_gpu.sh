@@ -37,7 +37,7 @@ step tests 160 python3 -m pytest -q -n 6 --backend cuda tests/ops tests/integrat
 wait
 
 step benchmark 150 python3 -m benchmarks --device cuda --out "$out"
-step launches 100 python3 -m benchmarks --device cuda --launches --out "$out"
+step launches 60 python3 -m benchmarks --device cuda --launches --out "$out"
 step sweep 150 python3 -m benchmarks --device cuda --sweep --rounds 3 --out "$out"
 step detector 50 python3 -m benchmarks.detector --device cuda
 cat "$out/benchmark.log" "$out/detector.log"

@@ -38,7 +38,7 @@ std::vector<uint32_t> find_not_below(const ProposalLevel& level, int64_t image, 
   const auto scan = [&](int64_t offset, int64_t count, int64_t index, int64_t step) {
     const S* logits = static_cast<const S*>(map.data) + offset;
     for (int64_t i = 0; i < count; i += kLanes<V>) {
-      const uint32_t present = (1u << smaller<int64_t>(kLanes<V>, count - i)) - 1;
+      const uint32_t present = first_lanes<V>(count - i);
       for_each_bit(present & ~lanes_greater(splat<V>(cut), load_first<V>(logits + i, count - i)),
                    [&](int lane) { found.push_back(uint32_t(index + (i + lane) * step)); });
     }

@@ -77,7 +77,7 @@ class Matcher {
     const Box<V> all = broadcast(sized(bounds)).box;
     for (int64_t first = 0; first < p_.truth_count; first += L) {
       const Box<V> common = common_part(load_boxes(truths_ + first, p_.truth_count - first), all);
-      const uint32_t present = (1u << smaller<int64_t>(L, p_.truth_count - first)) - 1;
+      const uint32_t present = first_lanes<V>(p_.truth_count - first);
       for_each_bit(present & lanes_greater(smaller(common.width(), common.height()), V{}),
                    [&](int lane) { visit(first + lane); });
     }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <memory_resource>
 #include <new>
 
 namespace rcnn {
@@ -54,6 +55,32 @@ class Buffer {
  private:
   Allocation allocation_;
   T* data_;
+};
+
+// Memory that a thread keeps from task to task, so that its pages fault in once.
+template <class T>
+class GrowingBuffer {
+ public:
+  T* at_least(int64_t count) {
+    if (count > capacity_) buffer_ = Buffer<T>(capacity_ = count);
+    return buffer_.data();
+  }
+
+ private:
+  Buffer<T> buffer_{0};
+  int64_t capacity_ = 0;
+};
+
+// Holds arrays that are too small for an allocation each.
+class Arena {
+ public:
+  template <class T>
+  T* take(int64_t count) {
+    return static_cast<T*>(memory_.allocate(count * sizeof(T), alignof(T)));
+  }
+
+ private:
+  std::pmr::monotonic_buffer_resource memory_{16 << 10, std::pmr::new_delete_resource()};
 };
 
 }  // namespace rcnn

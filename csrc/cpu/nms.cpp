@@ -25,7 +25,7 @@ void suppress(const Box<T>* boxes, int64_t count, T threshold, int64_t limit, Ke
       break;  // it will come to that
     const SizedBox<V> candidates = sized(load_boxes(boxes + next, count - next));
     const auto not_above = [&](V overlap) { return ~lanes_greater(overlap, splat<V>(threshold)); };
-    uint32_t alive = (1u << smaller<int64_t>(L, count - next)) - 1;
+    uint32_t alive = first_lanes<V>(count - next);
     for (int first = 0; first < kept_count && alive; first += 64) {
       V most{};
       for (int i = first; i < smaller(kept_count, first + 64); ++i) {

@@ -18,7 +18,7 @@ void for_each_passing(const DetectionParams& p, int64_t image, Visit visit) {
   for (; first + kLanes<V> <= pairs; first += kLanes<V>) {
     visit(first, lanes_greater(load<V>(scores + first), threshold));
   }
-  const uint32_t present = (1u << (pairs - first)) - 1;
+  const uint32_t present = first_lanes<V>(pairs - first);
   visit(first, present & lanes_greater(load_first<V>(scores + first, pairs - first), threshold));
 }
 

@@ -14,7 +14,7 @@ class TapTable {
   static constexpr int kMostUniform = 4;
 
   TapTable() = default;
-  TapTable(const AlignAxis<T>& axis, int bins, TableArena& arena)
+  TapTable(const AlignAxis<T>& axis, int bins, Arena& arena)
       : starts_(arena.take<int>(bins + 1)), bins_(bins) {
     Tap<T> usual_room[128];
     std::pmr::monotonic_buffer_resource room(usual_room, sizeof usual_room,

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <memory_resource>
 #include <sstream>
 #include <stdexcept>
 #include <vector>
@@ -14,22 +13,11 @@
 
 namespace rcnn {
 
-// Holds the tables of a few RoIs, which are too small for an allocation each.
-class TableArena {
- public:
-  template <class T>
-  T* take(int64_t count) {
-    return static_cast<T*>(memory_.allocate(count * sizeof(T), alignof(T)));
-  }
-
- private:
-  std::pmr::monotonic_buffer_resource memory_{16 << 10, std::pmr::new_delete_resource()};
-};
-
 // `Method` is RoIAlign or RoIPool. It supplies
 //   Axis                       its class of geometry/roi_bins.h
 //   Bins(axis, count, arena)   the table for one axis; `reads()` is how many pixels it visits
 //   kPlanningCost              of one bin of such a table
+//   kSlabVectors               how many vectors of channels it pools at once
 //   pool(...), spread(...)     the work on one RoI: see roi_forward.h and roi_backward.h
 template <class Method, class T>
 struct RoiPlan {
@@ -48,7 +36,7 @@ struct RoiPlan {
 
   static constexpr int kPiece = 32;
 
-  std::vector<TableArena> arenas;
+  std::vector<Arena> arenas;
   std::vector<Entry> entries;
   std::vector<Plane> planes;
   double reads = 0;
@@ -59,7 +47,7 @@ struct RoiPlan {
         planes(p.level_count * p.images) {
     const double cost = Method::kPlanningCost * p.roi_count * (p.bin_rows + p.bin_columns);
     parallel_pieces(p.roi_count, kPiece, cost, [&](int64_t begin, int64_t end) {
-      TableArena& arena = arenas[begin / kPiece];
+      Arena& arena = arenas[begin / kPiece];
       for (int64_t i = begin; i < end; ++i) {
         const auto roi = read_roi<Method::template Axis, T>(p, i);
         entries[i].state = roi.state;
@@ -139,19 +127,5 @@ RCNN_INLINE void prefetch_bins(const RoiParams& p, const S* data, int64_t roi, i
     for (int64_t i = 0; i < length; i += 64 / sizeof(S)) __builtin_prefetch(data + i, 0, 2);
   }
 }
-
-// Memory that a thread keeps from task to task, so that its pages fault in once.
-template <class T>
-class GrowingBuffer {
- public:
-  T* at_least(int64_t count) {
-    if (count > capacity_) buffer_ = Buffer<T>(capacity_ = count);
-    return buffer_.data();
-  }
-
- private:
-  Buffer<T> buffer_{0};
-  int64_t capacity_ = 0;
-};
 
 }  // namespace rcnn

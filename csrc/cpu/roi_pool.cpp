@@ -13,7 +13,7 @@ struct Windows {
 
   Windows() = default;
   template <class T>
-  Windows(const PoolAxis<T>& axis, int bins, TableArena& arena)
+  Windows(const PoolAxis<T>& axis, int bins, Arena& arena)
       : ranges(arena.take<PixelRange>(bins), bins) {
     for (int bin = 0; bin < bins; ++bin) ranges[bin] = axis.window(bin);
   }

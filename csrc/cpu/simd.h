@@ -172,6 +172,12 @@ RCNN_INLINE uint32_t lanes_greater(V a, V b) {
 #endif
 }
 
+// A bit for each of the first `count` lanes, or for all if there are fewer.
+template <class V>
+RCNN_INLINE uint32_t first_lanes(int64_t count) {
+  return (1u << smaller<int64_t>(kLanes<V>, count)) - 1;
+}
+
 // Folds the lanes from first to last.
 template <class V, class Combine>
 RCNN_INLINE Lane<V> fold_lanes(V vector, Combine combine) {

@@ -42,11 +42,14 @@ PixelBins find_bins(const Image& image, const Image& blurred) {
     for (int i = 0; i < pixels; ++i) {
       colour[i] = uint8_t(int(clamp_index(sharp[i], 0.f, 255.f) * (kColourBins / 256.f)));
     }
-    for (int i = width; i < pixels - width; ++i) {
-      const float x = smooth[i + 1] - smooth[i - 1], y = smooth[i + width] - smooth[i - width];
-      const int direction = (x < 0 ? 4 : 0) + (y < 0 ? 2 : 0) + (x * x < y * y ? 1 : 0);
-      const float strength = std::sqrt(std::sqrt(x * x + y * y));  // most gradients are weak
-      texture[i] = uint8_t(direction * kMagnitudes + int(smaller(strength, kMagnitudes - 1.f)));
+    // Pixels on the border have no gradient, and stay in bin 0.
+    for (int row = width; row < pixels - width; row += width) {
+      for (int i = row + 1; i < row + width - 1; ++i) {
+        const float x = smooth[i + 1] - smooth[i - 1], y = smooth[i + width] - smooth[i - width];
+        const int direction = (x < 0 ? 4 : 0) + (y < 0 ? 2 : 0) + (x * x < y * y ? 1 : 0);
+        const float strength = std::sqrt(std::sqrt(x * x + y * y));  // most gradients are weak
+        texture[i] = uint8_t(direction * kMagnitudes + int(smaller(strength, kMagnitudes - 1.f)));
+      }
     }
   }
   return bins;

@@ -27,7 +27,7 @@ inline ScalarType computing_type(ScalarType a, ScalarType b = ScalarType::Float)
                                                             : ScalarType::Float;
 }
 
-// A type that ranks scores of `type` without rounding any two together.
+// A type that ranks scores of `type` without rounding two together, for integers up to 2^53.
 inline ScalarType ranking_type(ScalarType type) {
   return is_floating(type) ? computing_type(type) : ScalarType::Double;
 }

@@ -26,7 +26,9 @@ def _train(**options: Any) -> None:
 
     train(**options)
     if os.environ.get("RANK", "0") == "0":
-        print(f"The model, its log and losses.png are in {options['out']}")
+        has_log = Path(options["out"], "losses.png").exists()  # R-CNN may skip fine-tuning
+        what = "The model, its log and losses.png are" if has_log else "The model is"
+        print(f"{what} in {options['out']}")
 
 
 def _load(run: str, options: dict[str, Any]) -> Any:

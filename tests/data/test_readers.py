@@ -239,3 +239,24 @@ def test_two_images_of_one_stem(tmp_path):
     assert [image.path.name for image in read_dataset(tmp_path).images if len(image.boxes)] == [
         "one.png"
     ]
+
+
+def test_an_ambiguous_label_file_is_refused_if_its_image_may_be_listed(tmp_path):
+    for name in ("a/1.png", "b/1.png", "a/2.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("RGB", (20, 20)).save(tmp_path / name)
+    (tmp_path / "labels").mkdir()
+    for stem in "12":
+        (tmp_path / f"labels/{stem}.txt").write_text("0 0.5 0.5 0.4 0.4\n")
+    (tmp_path / "train.txt").write_text("a/1.png\na/2.png\n")
+    (tmp_path / "val.txt").write_text("a/2.png\n")
+    with pytest.raises(InputError, match=r"1\.txt: 1.* could be"):
+        read_dataset(tmp_path, "train")
+    assert len(read_dataset(tmp_path, "val").images) == 1
+
+
+def test_unnamed_yolo_classes_keep_their_numbers(tmp_path):
+    Image.new("RGB", (20, 20)).save(tmp_path / "one.png")
+    (tmp_path / "one.txt").write_text("".join(f"{n} 0.5 0.5 0.4 0.4\n" for n in (10, 0, 2)))
+    dataset = read_dataset(tmp_path)
+    assert (dataset.class_names, dataset.category_ids) == (["0", "2", "10"], [1, 3, 11])

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rcnn_ops import engine
-from rcnn_ops.engine import checkpoint
+from rcnn_ops.engine import storage
 from rcnn_ops.errors import InputError
 from rcnn_ops.models import MODELS, FasterRCNN
 from support import assert_same
@@ -27,8 +27,8 @@ def write_stored(stored, folder):
         for name, shape in stored["shapes"].items()
     }
     tensors |= {name: torch.tensor(values) for name, values in stored["buffers"].items()}
-    checkpoint.write_json(folder / "model.json", stored["description"])
-    checkpoint.write_tensors(folder / "model.safetensors", tensors)
+    storage.write_json(folder / "model.json", stored["description"])
+    storage.write_tensors(folder / "model.safetensors", tensors)
 
 
 def best_detections(folder):

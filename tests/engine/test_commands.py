@@ -102,6 +102,7 @@ def test_demo(tmp_path, monkeypatch, capsys):
         ("train photos --out run --backbone resnet19", "backbone is 'resnet19'"),
         ("train photos --out run --backbone-weights photos/one.jpg", "cannot load the backbone"),
         ("train photos --out run --device cuda:9", "device is 'cuda:9'"),
+        ("train photos --out run --search-boxes -1", "search_boxes is -1, expected at least 1"),
         ("evaluate photos photos", "photos holds no trained model"),
     ],
 )

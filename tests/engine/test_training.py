@@ -151,7 +151,8 @@ def test_ctrl_c_saves_without_a_traceback(photos, tmp_path):
     assert engine.load(tmp_path / "run").config.class_names == ["cat", "dög"]
 
 
-def test_two_processes_under_torchrun(photos, tmp_path):
+@pytest.mark.parametrize("length", ["--epochs=4", "--minutes=0.03"])
+def test_two_processes_under_torchrun(length, photos, tmp_path):
     launcher = (
         "-m",
         "torch.distributed.run",
@@ -160,7 +161,7 @@ def test_two_processes_under_torchrun(photos, tmp_path):
         "--rdzv-endpoint=127.0.0.1:0",
         "--local-addr=127.0.0.1",
     )
-    options = "--out", tmp_path / "run", "--epochs=4", "--batch-size=1", "--device=cpu"
+    options = "--out", tmp_path / "run", length, "--batch-size=1", "--device=cpu"
     run(
         sys.executable,
         *launcher,
@@ -171,5 +172,5 @@ def test_two_processes_under_torchrun(photos, tmp_path):
     )
     record = json.loads((tmp_path / "run/run.json").read_text())
     assert (record["processes"], record["finished"]) == (2, True)
-    assert log_of(tmp_path / "run")[-1]["step"] == 6
+    assert length != "--epochs=4" or log_of(tmp_path / "run")[-1]["step"] == 6
     assert all(x.isfinite().all() for x in engine.load(tmp_path / "run").state_dict().values())

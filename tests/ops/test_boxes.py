@@ -12,6 +12,7 @@ FORMS = {"xyxy": [1, 2, 5, 10], "xywh": [1, 2, 4, 8], "cxcywh": [3, 6, 4, 8]}
 def test_convert_and_area(source, target, dtype):
     box = torch.tensor([FORMS[source]], dtype=dtype)
     assert rcnn_ops.box_convert(box, source, target).tolist() == [FORMS[target]]
+    assert rcnn_ops.box_convert(box, source, target).dtype in (torch.float32, torch.int64)
     assert rcnn_ops.box_area(box, source).tolist() == [32]
 
 

@@ -27,6 +27,11 @@ class LabelledImage:
     skipped: int = 0
     """How many boxes had no size inside the image."""
 
+    @property
+    def ignored(self) -> NDArray[np.bool_]:
+        """The boxes that count neither as objects nor as background."""
+        return self.crowd | self.difficult
+
 
 @dataclass
 class Dataset:
@@ -41,9 +46,7 @@ class Dataset:
             "boxes": sum(len(image.boxes) for image in self.images),
             "classes": len(self.class_names),
             "images without objects": sum(not len(image.boxes) for image in self.images),
-            "difficult or crowd boxes": sum(
-                int((i.crowd | i.difficult).sum()) for i in self.images
-            ),
+            "difficult or crowd boxes": sum(int(i.ignored.sum()) for i in self.images),
             "zero-size boxes skipped": sum(image.skipped for image in self.images),
         }
         return f"{self.origin}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)

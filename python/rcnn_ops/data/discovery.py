@@ -1,5 +1,6 @@
 """Recognises a folder of labelled photos, and reads one split of it."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from tqdm import tqdm
 from rcnn_ops.choices import LABEL_FORMATS
 from rcnn_ops.data import coco, voc, yolo
 from rcnn_ops.data.dataset import Dataset, label_image
-from rcnn_ops.data.folder import Folder
+from rcnn_ops.data.folder import AmbiguousImageError, Folder
 from rcnn_ops.data.labels import Annotation
 from rcnn_ops.errors import InputError
 
@@ -94,7 +95,8 @@ def _read(folder: Folder, form: str, files: list[Path]) -> tuple[list[Annotation
         annotations = [yolo.read_yolo(path, names) for path in files]
         ids = {name: index + 1 for index, name in names.items()}
     used = sorted({label.name for annotation in annotations for label in annotation.labels})
-    return annotations, ids or {name: index for index, name in enumerate(used, 1)}
+    numbers = [int(name) + 1 for name in used] if form == "yolo" and not ids else itertools.count(1)
+    return annotations, ids or dict(zip(used, numbers, strict=False))
 
 
 def _pair(
@@ -105,8 +107,9 @@ def _pair(
     for annotation in annotations:
         try:
             image = folder.find_image(annotation.image_names, annotation.source)
-        except InputError:
-            if listed is None:
+        except InputError as error:
+            meant = error.images if isinstance(error, AmbiguousImageError) else []
+            if listed is None or not listed.isdisjoint(meant):
                 raise
             continue  # every listed image was found, so this one is not in the split
         if listed is None or image in listed:

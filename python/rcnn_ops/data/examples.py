@@ -33,7 +33,7 @@ def load_example(
     target = {
         "boxes": moved(torch.from_numpy(image.boxes)),
         "labels": torch.from_numpy(image.labels),
-        "iscrowd": torch.from_numpy(image.crowd | image.difficult),
+        "iscrowd": torch.from_numpy(image.ignored),
     }
     proposals = cached_proposals(image, search_boxes) if search_boxes else torch.empty(0, 4)
     return Example(pixels.flip(2) if flip else pixels, target, moved(proposals))

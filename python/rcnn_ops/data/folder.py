@@ -37,6 +37,12 @@ def list_files(root: Path) -> list[Path]:
     return files
 
 
+class AmbiguousImageError(InputError):
+    def __init__(self, source: Path, name: str, images: list[Path]) -> None:
+        super().__init__(f"{source}: {name} could be {images[1]} or {images[0]}")
+        self.images = images
+
+
 class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -65,10 +71,11 @@ class Folder:
             ranked = sorted(
                 ((self._fit(image, wanted, source), image) for image in candidates), reverse=True
             )
-            if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
-                raise InputError(f"{source}: {name} could be {ranked[1][1]} or {ranked[0][1]}")
-            if ranked:
-                return ranked[0][1]
+            best = [image for fit, image in ranked if fit == ranked[0][0]]
+            if len(best) > 1:
+                raise AmbiguousImageError(source, name, best)
+            if best:
+                return best[0]
         raise InputError(f"{source}: its image {names[0]} is not under {self.root}")
 
     def _in_other_splits(self, image: Path, source: Path) -> bool:

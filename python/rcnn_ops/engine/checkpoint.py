@@ -3,60 +3,16 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any
 
-import safetensors
-import safetensors.torch
-import torch
-from torch import Tensor
 from torchvision.models import detection
 
+from rcnn_ops.engine.devices import choose_device
+from rcnn_ops.engine.storage import read_json, read_tensors, write_json, write_tensors
 from rcnn_ops.errors import InputError
-from rcnn_ops.files import written_atomically
 from rcnn_ops.models import MODELS, Detector, FasterRCNN, torchvision_weights
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "model.json", "model.safetensors"
-
-
-def choose_device(name: str | None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError as error:
-        raise InputError(f"device is {name!r}, expected cpu, cuda or cuda:N") from error
-    if device.type != "cpu" and not (
-        device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()
-    ):
-        raise InputError(
-            f"device is {name!r}, expected cpu or one of {torch.cuda.device_count()} GPUs"
-        )
-    return device
-
-
-def write_json(path: Path, document: Any) -> None:
-    with written_atomically(path) as temporary:
-        temporary.write_text(json.dumps(document, indent=1) + "\n")
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from error
-
-
-def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    with written_atomically(path) as temporary:
-        temporary.write_bytes(
-            safetensors.torch.save({k: x.cpu().contiguous() for k, x in tensors.items()})
-        )
-
-
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        return safetensors.torch.load(path.read_bytes())
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{path} is damaged: {error}") from error
 
 
 def save(model: Detector, folder: str | Path) -> None:

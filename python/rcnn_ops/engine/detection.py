@@ -10,7 +10,7 @@ from tqdm import tqdm
 from rcnn_ops.data import read_image
 from rcnn_ops.data.folder import list_files
 from rcnn_ops.data.images import SUFFIXES, check_image
-from rcnn_ops.engine import checkpoint, metrics, plots
+from rcnn_ops.engine import metrics, plots, storage
 from rcnn_ops.errors import InputError
 from rcnn_ops.files import written_atomically
 from rcnn_ops.models import Detector
@@ -89,5 +89,5 @@ def detect(
             }
             for box, label, score in metrics.coco_rows(found)
         ]
-    checkpoint.write_json(out / RESULTS, results)
+    storage.write_json(out / RESULTS, results)
     return results

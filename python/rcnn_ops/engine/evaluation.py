@@ -19,9 +19,7 @@ logger = logging.getLogger(__name__)
 
 @torch.no_grad()
 def _detect(model: Detector, image: LabelledImage) -> metrics.Found:
-    pixels, _, proposals = load_example(
-        image, model.config.search_boxes * model.uses_selective_search
-    )
+    pixels, _, proposals = load_example(image, model.search_boxes)
     (found,) = model.eval()(
         [pixels], proposals=[proposals] if model.uses_selective_search else None
     )

@@ -101,7 +101,7 @@ def voc_curves(
         overlaps = box_iou(found["boxes"] + inclusive, torch.from_numpy(image.boxes) + inclusive)
         overlaps = overlaps.where(found["labels"][:, None] == torch.from_numpy(image.labels), -1)
         best, nearest = (x.tolist() for x in torch.constant_pad_nd(overlaps, (0, 1), -1).max(1))
-        ignored, taken = image.crowd | image.difficult, set()
+        ignored, taken = image.ignored, set()
         labels, scores = found["labels"].tolist(), found["scores"].tolist()
         for i in found["scores"].argsort(descending=True, stable=True).tolist():
             hits = best[i] >= np.float32(iou_threshold)
@@ -110,7 +110,7 @@ def voc_curves(
                 taken |= {nearest[i]} if hits else set()
     table = np.array(outcomes, float).reshape(-1, 3)
     table = table[np.argsort(-table[:, 1], kind="stable")]
-    wanted = np.concatenate([image.labels[~(image.crowd | image.difficult)] for image in images])
+    wanted = np.concatenate([image.labels[~image.ignored] for image in images])
     curves = {}
     for label, count in zip(*np.unique(wanted, return_counts=True), strict=True):
         right = table[table[:, 0] == label, 2].cumsum()

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import distributed
 from tqdm import tqdm
 
 from rcnn_ops.data import Dataset
 from rcnn_ops.data.examples import TrainingExamples, shuffled_keys
+from rcnn_ops.engine.devices import agree, rank_and_count
 from rcnn_ops.engine.run_folder import RunFolder
 from rcnn_ops.errors import InputError
 from rcnn_ops.models import Detector
@@ -36,15 +36,6 @@ class Recipe:
     flip: bool
     seed: int
     pretrained: bool
-
-
-def rank_and_count() -> tuple[int, int]:
-    """Of the processes that train together."""
-    return (
-        (distributed.get_rank(), distributed.get_world_size())
-        if distributed.is_initialized()
-        else (0, 1)
-    )
 
 
 @contextlib.contextmanager
@@ -70,7 +61,7 @@ def _batches(model: Detector, dataset: Dataset, recipe: Recipe, step: int) -> It
     own_keys, keys_to_report = itertools.tee(itertools.islice(keys, rank, None, processes))
     least_side = math.ceil(config.min_size * (1 + config.scale_jitter))
     loader = torch.utils.data.DataLoader(
-        TrainingExamples(dataset, config.search_boxes * model.uses_selective_search, least_side),
+        TrainingExamples(dataset, model.search_boxes, least_side),
         recipe.batch_size,
         sampler=own_keys,
         collate_fn=list,
@@ -78,15 +69,6 @@ def _batches(model: Detector, dataset: Dataset, recipe: Recipe, step: int) -> It
     )
     for examples in loader:
         yield examples, [dataset.images[next(keys_to_report)[0]].path for _ in examples]
-
-
-def _agree(device: torch.device, *values: float) -> list[float]:
-    """The largest of each value over all processes, so that they take the same decisions."""
-    if not distributed.is_initialized():
-        return list(values)
-    shared = torch.tensor(values, dtype=torch.float64, device=device)
-    distributed.all_reduce(shared, distributed.ReduceOp.MAX)
-    return shared.tolist()
 
 
 def _optimizer(model: Detector, pretrained: bool) -> torch.optim.Optimizer:
@@ -158,9 +140,7 @@ def optimise(
                 group["lr"] = rate * group["share"]
             recent.append(_take_step(model, runner, optimizer, examples, paths, step))
             step += 1
-            spent, stop = _agree(
-                model.mean.device, time.monotonic() - started, interrupted.is_set()
-            )
+            spent, stop = agree(model.mean.device, time.monotonic() - started, interrupted.is_set())
             progress = min(spent / seconds if seconds else step / steps, 1)
             bar.update(progress - bar.n)
             must_save = stop or progress == 1 or spent - clock["seconds"] > _SECONDS_BETWEEN_SAVES

@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 from rcnn_ops.data import Dataset, LabelledImage
 from rcnn_ops.data.examples import load_example
-from rcnn_ops.engine import checkpoint
+from rcnn_ops.engine import checkpoint, storage
 from rcnn_ops.models import RCNN
 from rcnn_ops.models.targets import lies_in
 from rcnn_ops.ops.box_iou import box_iou
@@ -83,7 +83,7 @@ class FeatureCache:
             tqdm(self.paths, "Features", leave=False, disable=None), dataset.images, strict=True
         ):
             if not path.exists():
-                checkpoint.write_tensors(path, _describe(model, image, layers))
+                storage.write_tensors(path, _describe(model, image, layers))
 
     def stream(self, *names: str) -> Iterator[list[Tensor]]:
         """Those tensors of each image, in a shuffled order: datasets are often sorted by class."""
@@ -203,8 +203,8 @@ def fit(model: RCNN, dataset: Dataset, run: Path) -> None:
     for name, stage in stages.items():
         layer, result = getattr(model, name), folder / f"{name}.safetensors"
         if not result.exists():
-            checkpoint.write_tensors(result, stage(layer.in_features))
-        layer.load_state_dict(checkpoint.read_tensors(result))
+            storage.write_tensors(result, stage(layer.in_features))
+        layer.load_state_dict(storage.read_tensors(result))
     model.has_svms.fill_(True)
     checkpoint.save(model, run)
     shutil.rmtree(folder)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from rcnn_ops.engine import checkpoint, plots
+from rcnn_ops.engine import checkpoint, plots, storage
 from rcnn_ops.errors import InputError
 from rcnn_ops.files import written_atomically
 from rcnn_ops.models import Detector
@@ -33,7 +33,7 @@ class RunFolder:
                     f"{self.path} exists and is not a training run; choose another --out"
                 )
             return
-        record = checkpoint.read_json(self.record)
+        record = storage.read_json(self.record)
         if record.get("finished"):
             raise InputError(f"{self.path} holds a finished run; choose another --out")
         for key, value in json.loads(json.dumps(identity)).items():
@@ -56,9 +56,9 @@ class RunFolder:
             self.check(identity)
             for leftover in self.path.glob(".partial-*"):
                 leftover.unlink()
-            checkpoint.write_json(self.record, identity)
+            storage.write_json(self.record, identity)
             yield
-            checkpoint.write_json(self.record, identity | {"finished": True})
+            storage.write_json(self.record, identity | {"finished": True})
             self.state.unlink(missing_ok=True)
         finally:
             os.close(handle)
@@ -87,14 +87,14 @@ class RunFolder:
         tensors |= {
             f"clock/{name}": torch.tensor(x, dtype=torch.float64) for name, x in clock.items()
         }
-        checkpoint.write_tensors(self.state, tensors)
+        storage.write_tensors(self.state, tensors)
         checkpoint.save(model, self.path)
         plots.plot_losses(self.read_log(), self.path / "losses.png")
 
     def restore(self, model: Detector, optimizer: torch.optim.Optimizer) -> dict[str, float]:
         """Returns the clock that `save` was given."""
         parts: dict[str, dict[str, Any]] = {"model": {}, "optimizer": {}, "clock": {}}
-        for key, tensor in checkpoint.read_tensors(self.state).items():
+        for key, tensor in storage.read_tensors(self.state).items():
             part, _, name = key.partition("/")
             parts[part][name] = tensor
         model.load_state_dict(parts["model"])

@@ -7,19 +7,18 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import distributed
 from tqdm import tqdm
 
 from rcnn_ops.data import Dataset, read_dataset
 from rcnn_ops.data.proposals import cached_proposals
-from rcnn_ops.engine import checkpoint, rcnn_stages
-from rcnn_ops.engine.optimisation import Recipe, optimise, rank_and_count
+from rcnn_ops.engine import rcnn_stages
+from rcnn_ops.engine.devices import agree, choose_device, process_group, rank_and_count
+from rcnn_ops.engine.optimisation import Recipe, optimise
 from rcnn_ops.engine.run_folder import RunFolder
 from rcnn_ops.errors import InputError
 from rcnn_ops.models import MODELS, RCNN, Detector
@@ -59,22 +58,6 @@ def _check(recipe: Recipe, model: str) -> None:
         raise InputError(f"seed is {recipe.seed}, expected from 0 to 2^31 - 1")
 
 
-@contextlib.contextmanager
-def _process_group(device: torch.device) -> Iterator[torch.device]:
-    """Joins the other processes under torchrun, and gives this one's device."""
-    if "LOCAL_RANK" not in os.environ or distributed.is_initialized():
-        yield device
-        return
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield device
-    finally:
-        distributed.destroy_process_group()
-
-
 def _run_stages(
     model: Detector, dataset: Dataset, recipe: Recipe, run: RunFolder, started: float
 ) -> None:
@@ -90,6 +73,7 @@ def _run_stages(
         seconds = max(
             60 * recipe.minutes - (time.monotonic() - started) - later, 15 * recipe.minutes
         )
+        (seconds,) = agree(model.mean.device, seconds)  # or each would follow its own schedule
     optimise(model, dataset, recipe, run, seconds)
     if isinstance(model, RCNN) and rank == 0:
         rcnn_stages.fit(model, dataset, run.path)
@@ -141,7 +125,7 @@ def train(
     }
     run.check(identity)
 
-    with _process_group(checkpoint.choose_device(device)) as own_device:
+    with process_group(choose_device(device)) as own_device:
         rank, identity["processes"] = rank_and_count()
         dataset = (
             data

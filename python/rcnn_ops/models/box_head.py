@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from rcnn_ops.models.config import DetectorConfig
 from rcnn_ops.models.detector import Losses
-from rcnn_ops.models.targets import Sample
+from rcnn_ops.models.targets import BOX_LOSS_BETA, Sample
 from rcnn_ops.ops.multiscale_roi_align import multiscale_roi_align
 from rcnn_ops.ops.roi_pool import roi_pool
 from rcnn_ops.ops.smooth_l1_loss import smooth_l1_loss
@@ -52,7 +52,7 @@ class BoxHead(nn.Module):
         own = deltas.unflatten(2, (-1, 4)).take_along_dim(labels.clamp(min=0)[..., None], 2)[
             :, :, 0
         ]
-        regression = smooth_l1_loss(own, sample.deltas, labels > 0, 1 / 9, "sum")
+        regression = smooth_l1_loss(own, sample.deltas, labels > 0, BOX_LOSS_BETA, "sum")
         return {
             "loss_classifier": classification_loss(logits, sample),
             "loss_box_reg": regression / (labels >= 0).sum().clamp(min=1),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rcnn_ops.choices import FEATURE_LAYERS
 from rcnn_ops.errors import InputError
+from rcnn_ops.ops.warp_regions import WARPS
 
 
 @dataclass
@@ -68,6 +69,10 @@ class DetectorConfig:
             raise InputError(
                 f"feature_layer is {self.feature_layer!r}, expected one of {FEATURE_LAYERS}"
             )
+        if self.warp not in WARPS:
+            raise InputError(f"warp is {self.warp!r}, expected one of {WARPS}")
+        if self.search_boxes < 1:
+            raise InputError(f"search_boxes is {self.search_boxes}, expected at least 1")
         if not 0 < self.svm_overlap <= 1:
             raise InputError(f"svm_overlap is {self.svm_overlap}, expected above 0 and at most 1")
         if not self.strides or list(self.strides) != [

@@ -75,6 +75,11 @@ class Detector(nn.Module):
         """Adds the defaults that depend on the kind of model, its weights or its other settings."""
         return {"frozen_norm": bool(pretrained)} | cls.defaults | settings
 
+    @property
+    def search_boxes(self) -> int:
+        """How many selective-search proposals it takes from an image."""
+        return self.config.search_boxes if self.uses_selective_search else 0
+
     def build(self, pretrained: Pretrained) -> Any:
         """Creates the layers, and returns the timm network among them."""
         raise NotImplementedError

@@ -77,5 +77,7 @@ class ProposalNetwork(nn.Module):
         classification = functional.binary_cross_entropy_with_logits(
             sampled(objectness, 1), is_object.float(), is_used.float(), reduction="sum"
         )
-        regression = smooth_l1_loss(sampled(deltas, 4), sample.deltas, is_object, 1 / 9, "sum")
+        regression = smooth_l1_loss(
+            sampled(deltas, 4), sample.deltas, is_object, sampling.BOX_LOSS_BETA, "sum"
+        )
         return {"loss_objectness": classification / count, "loss_rpn_box_reg": regression / count}

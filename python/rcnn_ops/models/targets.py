@@ -13,6 +13,7 @@ from rcnn_ops.ops.match_boxes import BACKGROUND, IGNORED, match_boxes
 from rcnn_ops.ops.postprocess_detections import HEAD_WEIGHTS
 from rcnn_ops.ops.sample_boxes import sample_boxes
 
+BOX_LOSS_BETA = 1 / 9  # Faster R-CNN's sigma of 3
 NO_LABEL = -100  # what cross_entropy ignores
 
 

@@ -72,6 +72,12 @@ def define(
     return entry(name, bare, gradient, registered)
 
 
+def save_two_tensors(ctx: Any, _: Tensor, first: Tensor, second: Tensor, *options: Any) -> None:
+    """A `Gradient.save` for an op that takes two tensors and then options."""
+    ctx.save_for_backward(first, second)
+    ctx.options = options
+
+
 def no_gradient(what: str) -> Gradient:
     """For an op whose derivative exists but is not implemented: asking for it raises."""
 

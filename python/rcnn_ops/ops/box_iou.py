@@ -5,13 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, computing_dtype, define
+from rcnn_ops.ops._define import (
+    FIRST_ORDER_ONLY,
+    Gradient,
+    computing_dtype,
+    define,
+    save_two_tensors,
+)
 from rcnn_ops.ops.boxes import box_convert
-
-
-def _save(ctx: Any, _: Tensor, boxes1: Tensor, boxes2: Tensor, *options: Any) -> None:
-    ctx.save_for_backward(boxes1, boxes2)
-    ctx.options = options
 
 
 def _matrix_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -35,7 +36,7 @@ def _paired_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 _matrix = define(
     "box_iou(Tensor boxes1, Tensor boxes2, str kind, float eps) -> Tensor",
     lambda a, b, *_: a.new_empty((*a.shape[:-1], b.shape[-2]), dtype=computing_dtype(a, b)),
-    Gradient(_save, _matrix_gradients),
+    Gradient(save_two_tensors, _matrix_gradients),
 )
 _matrix_backward = define(
     "box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, str kind, float eps, bool second)"
@@ -51,7 +52,7 @@ _paired = define(
     lambda a, b, *options: a.new_empty(
         a.shape[:-1] if options[-1] == "none" else (), dtype=computing_dtype(a, b)
     ),
-    Gradient(_save, _paired_gradients),
+    Gradient(save_two_tensors, _paired_gradients),
 )
 _paired_backward = define(
     f"paired_box_iou_backward(Tensor grad, {_PAIRED}) -> Tensor",

@@ -53,7 +53,7 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     _check_format(out_fmt, "out_fmt")
     wide = _widened(boxes)
     if in_fmt == out_fmt:
-        return boxes.clone()
+        return wide.clone()
     x, y, third, fourth = wide.unbind(-1)
     x, third = _convert_axis(x, third, in_fmt, out_fmt)
     y, fourth = _convert_axis(y, fourth, in_fmt, out_fmt)

@@ -2,27 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, Op, computing_dtype, define
+from rcnn_ops.ops._define import (
+    FIRST_ORDER_ONLY,
+    Gradient,
+    Op,
+    computing_dtype,
+    define,
+    save_two_tensors,
+)
 from rcnn_ops.ops.boxes import at_least_float32, check_boxes, clip_boxes_to_image
 
 UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 MAX_LOG_SCALE = math.log(1000 / 16)
 
 
-def _save(ctx: Any, _: Tensor, deltas: Tensor, boxes: Tensor, *options: Any) -> None:
-    ctx.save_for_backward(deltas, boxes)
-    ctx.options = options
-
-
 _decode = define(
     "decode_boxes(Tensor deltas, Tensor boxes, float[] weights, float max_log_scale) -> Tensor",
     lambda deltas, boxes, *_: deltas.new_empty(deltas.shape, dtype=computing_dtype(deltas, boxes)),
-    Gradient(_save, lambda ctx, grad: _backward(grad, *ctx.saved_tensors, *ctx.options)),
+    Gradient(save_two_tensors, lambda ctx, grad: _backward(grad, *ctx.saved_tensors, *ctx.options)),
 )
 _backward: Op = define(
     "decode_boxes_backward(Tensor grad, Tensor deltas, Tensor boxes, float[] weights,"

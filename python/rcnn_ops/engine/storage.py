@@ -1,0 +1,38 @@
+"""JSON and tensor files, written atomically."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from rcnn_ops.errors import InputError
+from rcnn_ops.files import written_atomically
+
+
+def write_json(path: Path, document: Any) -> None:
+    with written_atomically(path) as temporary:
+        temporary.write_text(json.dumps(document, indent=1) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
+    with written_atomically(path) as temporary:
+        temporary.write_bytes(
+            safetensors.torch.save({k: x.cpu().contiguous() for k, x in tensors.items()})
+        )
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(path.read_bytes())
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is damaged: {error}") from error
