@@ -1,5 +1,7 @@
 #include "kernels/nms.h"
 
+#include <span>
+
 #include "cpu/box_tree.h"
 #include "cpu/threads.h"
 
@@ -8,48 +10,91 @@ namespace {
 
 constexpr double kCandidateCost = 100;
 
-// Greedy NMS on boxes in rank order. Calls `keep(position)` at most `limit` times.
-//
-// A vector of candidates is compared with every kept box, which needs no branch that is hard to
-// predict. Once the kept boxes are too many for that, a tree of the remaining candidates takes
-// over.
-template <class T, class Keep>
-void suppress(const Box<T>* boxes, int64_t count, T threshold, int64_t limit, Keep keep) {
+// Compares a vector of candidates with every kept box, which needs no branch that is hard to
+// predict.
+template <class T>
+class KeptList {
+ public:
   using V = Vec<T>;
-  constexpr int L = kLanes<V>, kMostScanned = 24 * L;
-  SizedBox<T> kept[kMostScanned + L];
-  int kept_count = 0;
-  int64_t next = 0;
-  for (; next < count && kept_count < kMostScanned; next += L) {
-    if (kept_count > kMostScanned / 4 && smaller(count, 3 * limit) > 24 * next)
-      break;  // it will come to that
-    const SizedBox<V> candidates = sized(load_boxes(boxes + next, count - next));
-    const auto not_above = [&](V overlap) { return ~lanes_greater(overlap, splat<V>(threshold)); };
-    uint32_t alive = first_lanes<V>(count - next);
-    for (int first = 0; first < kept_count && alive; first += 64) {
+  static constexpr int L = kLanes<V>, kLongest = 24 * L;
+
+  explicit KeptList(T threshold) : threshold_(threshold) {}
+
+  std::span<const SizedBox<T>> boxes() const { return {kept_, size_t(count_)}; }
+
+  // Those of the `alive` candidates that no kept box suppresses.
+  RCNN_INLINE uint32_t spare(const SizedBox<V>& candidates, uint32_t alive) const {
+    for (int first = 0; first < count_ && alive; first += 64) {
       V most{};
-      for (int i = first; i < smaller(kept_count, first + 64); ++i) {
-        most = larger(most, iou(broadcast(kept[i]), candidates));
+      for (int i = first; i < smaller(count_, first + 64); ++i) {
+        most = larger(most, iou(broadcast(kept_[i]), candidates));
       }
       alive &= not_above(most);
     }
-    while (alive) {
+    return alive;
+  }
+
+  // Returns the candidates that `box` spares.
+  RCNN_INLINE uint32_t add(const Box<T>& box, const SizedBox<V>& candidates) {
+    return not_above(iou(broadcast(kept_[count_++] = sized(box)), candidates));
+  }
+
+ private:
+  RCNN_INLINE uint32_t not_above(V overlap) const {
+    return ~lanes_greater(overlap, splat<V>(threshold_));
+  }
+
+  SizedBox<T> kept_[kLongest + L];
+  int count_ = 0;
+  T threshold_;
+};
+
+// Greedy NMS on boxes in rank order, which it may overwrite. Calls `keep(position)` at most `limit`
+// times. Once the kept boxes are too many for a list, a tree of the remaining candidates takes
+// over.
+template <class T, class Keep>
+void suppress(Box<T>* boxes, int64_t count, T threshold, int64_t limit, Keep keep) {
+  using V = Vec<T>;
+  constexpr int L = kLanes<V>;
+  KeptList<T> kept(threshold);
+  const auto has_room = [&](int64_t next) {
+    const bool far_to_go = smaller(count, 3 * limit) > 24 * next;
+    return int(kept.boxes().size()) < KeptList<T>::kLongest / (far_to_go ? 4 : 1);
+  };
+  int64_t next = 0;
+  for (; next < count && has_room(next); next += L) {
+    const SizedBox<V> candidates = sized(load_boxes(boxes + next, count - next));
+    for (uint32_t alive = kept.spare(candidates, first_lanes<V>(count - next)); alive;) {
       const int64_t position = next + __builtin_ctz(alive);
       keep(position);
       if (--limit == 0) return;
-      kept[kept_count] = sized(boxes[position]);
-      alive &= (alive - 1) & not_above(iou(broadcast(kept[kept_count++]), candidates));
+      alive &= (alive - 1) & kept.add(boxes[position], candidates);
     }
   }
   if (next >= count) return;
 
-  BoxTree<T> tree(boxes + next, count - next, threshold);
-  for (int i = 0; i < kept_count; ++i) tree.suppress_with(kept[i]);
-  for (int64_t i = next; i < count; ++i) {
-    if (tree.is_suppressed(i - next)) continue;
-    keep(i);
+  // In a crowd, the list drops candidates sooner than a tree could be built for them.
+  Buffer<uint32_t> positions(count - next);
+  int64_t left = 0, first = next;
+  for (; first < count && (first - next < 16 * L || 5 * left < 4 * (first - next)); first += L) {
+    const uint32_t alive =
+        kept.spare(sized(load_boxes(boxes + first, count - first)), first_lanes<V>(count - first));
+    for_each_bit(alive, [&](int lane) { positions[left++] = uint32_t(first + lane); });
+  }
+  const bool all_filtered = first >= count;
+  while (first < count) positions[left++] = uint32_t(first++);
+  if (left == 0) return;
+  for (int64_t i = 0; i < left; ++i) boxes[i] = boxes[positions[i]];
+
+  BoxTree<T> tree(boxes, left, threshold);
+  if (!all_filtered) {
+    for (const SizedBox<T>& box : kept.boxes()) tree.suppress_with(box);
+  }
+  for (int64_t i = 0; i < left; ++i) {
+    if (tree.is_suppressed(i)) continue;
+    keep(positions[i]);
     if (--limit == 0) return;
-    if (!tree.is_known_lonely(i - next)) tree.suppress_with(sized(boxes[i]));
+    if (!tree.is_known_lonely(i)) tree.suppress_with(sized(boxes[i]));
   }
 }
 
