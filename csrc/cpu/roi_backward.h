@@ -18,6 +18,15 @@ void spread_to_maps(const RoiParams& p, const RoiPlan<Method, Compute<S>>& plan)
     cost += 1.0 * p.images * slabs * p.maps[level].height * p.maps[level].width;
   }
 
+  // A single task would leave the other threads idle while it clears a large map.
+  const bool cleared = plan.planes.size() * slabs == 1 && p.channels == 1 && std::is_same_v<S, T>;
+  if (cleared) {
+    const PlaneView<S> map = view_plane<S>(p, 0, 0);
+    parallel_pieces(map.pixels(), 1 << 18, map.pixels() / 8.0, [&](int64_t begin, int64_t end) {
+      std::fill(map.data + begin, map.data + end, S{});
+    });
+  }
+
   share_tasks(plan.planes.size() * slabs, cost, [&](TaskQueue& queue) {
     GrowingBuffer<T> memory;
     Buffer<T> tile(int64_t{p.bins()} * L);
@@ -29,7 +38,7 @@ void spread_to_maps(const RoiParams& p, const RoiPlan<Method, Compute<S>>& plan)
       const PlaneView<S> map = view_plane<S>(p, plane, channel);
       const bool in_place = L == 1 && std::is_same_v<S, T> && map.column_stride == 1;
       T* slab = in_place ? reinterpret_cast<T*>(map.data) : memory.at_least(map.pixels() * L);
-      std::fill_n(slab, map.pixels() * L, T(0));
+      if (!(cleared && in_place)) std::fill_n(slab, map.pixels() * L, T(0));
       if (count < L) std::fill_n(tile.data(), int64_t{p.bins()} * L, T(0));
       const PlaneView<T> sums = {slab, int64_t{map.width} * L, L, 1, map.height, map.width};
       const std::vector<int64_t>& rois = plan.planes[plane].rois;
@@ -55,8 +64,9 @@ void roi_backward(const RoiParams& p) {
     const RoiPlan<Method<T>, T> plan(p);
     // With few RoIs on large maps, transposing the slabs would be most of the work.
     const FeatureMap& finest = p.maps[0];
+    const double additions = p.argmax ? 1.0 * p.roi_count * p.bins() : plan.reads;
     const bool sparse =
-        finest.column_stride == 1 && 2 * plan.reads < 1.0 * p.images * finest.height * finest.width;
+        finest.column_stride == 1 && 2 * additions < 1.0 * p.images * finest.height * finest.width;
     if (p.channels < 4 || sparse) return spread_to_maps<Method<T>, S, T>(p, plan);
     spread_to_maps<Method<T>, S, Vec<T>>(p, plan);
   });
