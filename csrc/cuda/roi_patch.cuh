@@ -1,7 +1,12 @@
 // The two ways in which a block pools a patch of a RoI's bins from their taps. Either way, a warp's
 // lanes read what is adjacent in memory.
 //
-// A `Method` has an `Axis`, and a `Cell` that takes in a bin's pixels and merges with other cells.
+// `Method` is RoIAlign or RoIPool. It supplies
+//   Axis                       its class of geometry/roi_bins.h
+//   Cell                       takes in a bin's pixels, and merges with other cells
+//   take_row(...)              gives a row of a bin's pixels to the cells of four channels
+//   kHasArgmax                 whether a cell has a `pixel`
+//   kBinsPerPixelToTranspose   from how many on a channels-last copy of the maps pays
 #pragma once
 
 #include "cuda/block.cuh"

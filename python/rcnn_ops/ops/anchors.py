@@ -44,15 +44,19 @@ def generate_anchors(
             f"cell_anchors, grid_sizes and strides have {len(cell_anchors)}, {len(grid_sizes)} and "
             f"{len(strides)} entries, expected one each per level"
         )
-    levels = []
+    steps = torch.arange(
+        max(side for grid in grid_sizes for side in grid),
+        dtype=torch.float32,
+        device=cell_anchors[0].device,
+    ).view(-1, 1, 1)
+    is_y = torch.arange(4, dtype=steps.dtype, device=steps.device) % 2
+    is_x, levels = 1 - is_y, []
     for cell, (height, width), stride in zip(cell_anchors, grid_sizes, strides, strict=True):
         if cell.dim() != 2 or cell.shape[1] != 4:
             raise RuntimeError(f"cell_anchors has shape {list(cell.shape)}, expected [A, 4]")
-        cell, (down, across) = at_least_float32(cell), stride_pair(stride)
+        down, across = stride_pair(stride)
+        row = torch.addcmul(at_least_float32(cell), steps[:width], is_x, value=across)
         # Whole rows are shifted at once: torch is slow to broadcast over a last dimension of 4.
-        is_y = torch.arange(width * cell.numel(), device=cell.device) % 2
-        xs = torch.arange(width, device=cell.device)[:, None] * across
-        row = (cell.flatten() + xs * (1 - is_y.view(width, cell.numel()))).flatten()
-        ys = torch.arange(height, device=cell.device, dtype=cell.dtype)[:, None] * down
-        levels.append(torch.addcmul(row, ys, is_y.to(cell.dtype)).view(-1, 4))
+        shift = is_y.expand_as(row).flatten()
+        levels.append(torch.addcmul(row.flatten(), steps[:height], shift, value=down).view(-1, 4))
     return torch.cat(levels)
