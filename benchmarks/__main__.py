@@ -64,13 +64,11 @@ def main() -> None:
             lines.append(report.row(results[-1]))
         except AssertionError as error:
             wrong.append(f"{case.name}: {error}")
-            lines.append(f"| {case.name} | | {case.peer_name} | results differ | | | |")
+            lines.append(report.untimed_row(case, "results differ"))
         except harness.PeerError:
-            lines.append(f"| {case.name} | | {case.peer_name} | fails | | | |")
+            lines.append(report.untimed_row(case, "fails"))
         except ModuleNotFoundError as error:
-            lines.append(
-                f"| {case.name} | | {case.peer_name} | {error.name} is not installed | | | |"
-            )
+            lines.append(report.untimed_row(case, f"{error.name} is not installed"))
         print(lines[-1], flush=True)
 
     stem.with_suffix(".md").write_text("\n".join(lines) + "\n", encoding="utf-8")

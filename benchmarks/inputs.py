@@ -5,7 +5,7 @@ from torch import Tensor
 
 import rcnn_ops
 
-HEIGHT, WIDTH = 800, 1344
+SIZE = HEIGHT, WIDTH = 800, 1344
 STRIDES = [4, 8, 16, 32, 64]
 GRIDS = [(-(-HEIGHT // stride), -(-WIDTH // stride)) for stride in STRIDES]
 

@@ -8,7 +8,7 @@ import torch
 import torchvision
 from matplotlib.figure import Figure
 
-from benchmarks.harness import Result, Timing
+from benchmarks.harness import Case, Result, Timing
 from rcnn_ops.info import build_info
 
 HEADER = (
@@ -51,6 +51,10 @@ def row(result: Result) -> str:
         f"{result.ratio:.1f}x",
     ]
     return "| " + " | ".join([*cells, target, f"{result.floor_share:.0%}"]) + " |"
+
+
+def untimed_row(case: Case, reason: str) -> str:
+    return f"| {case.name} | | {case.peer_name} | {reason} | | | |"
 
 
 def draw_chart(results: list[Result], machine: str, path: Path) -> None:

@@ -10,8 +10,6 @@ import rcnn_ops
 from benchmarks import inputs
 from benchmarks.harness import Case, assert_close_when_trimmed, size_in_bytes
 
-SIZE = (inputs.HEIGHT, inputs.WIDTH)
-
 
 def _inputs(images: int, levels: slice) -> tuple[Any, ...]:
     """As a trained network's outputs: logits are highest where anchors overlap an object."""
@@ -37,7 +35,7 @@ def _inputs(images: int, levels: slice) -> tuple[Any, ...]:
 def _ours(
     count: int, objectness: Any, deltas: Any, cells: Any, strides: Any, _: Tensor
 ) -> tuple[Tensor, ...]:
-    sizes = [SIZE] * len(objectness[0])
+    sizes = [inputs.SIZE] * len(objectness[0])
     return rcnn_ops.generate_proposals(objectness, deltas, cells, strides, sizes, count, count)
 
 
@@ -46,7 +44,7 @@ def _peer(network: Any, objectness: Any, deltas: Any, *rest: Any) -> Any:
     images, counts = len(objectness[0]), [level[0].numel() for level in objectness]
     logits, flat_deltas = rpn.concat_box_prediction_layers(objectness, deltas)
     boxes = network.box_coder.decode(flat_deltas, [rest[-1]] * images).view(images, -1, 4)
-    return network.filter_proposals(boxes, logits, [SIZE] * images, counts)
+    return network.filter_proposals(boxes, logits, [inputs.SIZE] * images, counts)
 
 
 def _bytes_moved(output: Any, objectness: Any, *_: Any) -> int:

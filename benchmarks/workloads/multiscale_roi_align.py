@@ -22,9 +22,7 @@ def _inputs(images: int, count: int, layout: torch.memory_format) -> tuple[list[
 
 
 def _pool(module: nn.Module, features: list[Tensor], boxes: list[Tensor]) -> Tensor:
-    return module(
-        dict(zip(NAMES, features, strict=True)), boxes, [(inputs.HEIGHT, inputs.WIDTH)] * len(boxes)
-    )
+    return module(dict(zip(NAMES, features, strict=True)), boxes, [inputs.SIZE] * len(boxes))
 
 
 def case(

@@ -10,8 +10,6 @@ import rcnn_ops
 from benchmarks import inputs
 from benchmarks.harness import Case, assert_close_when_trimmed, size_in_bytes
 
-SIZE = (inputs.HEIGHT, inputs.WIDTH)
-
 
 def _inputs(images: int, rois: int, classes: int) -> tuple[Tensor, Tensor, Tensor]:
     """About half of the RoIs pass the threshold for one of a few classes."""
@@ -32,13 +30,13 @@ def _ours(
     threshold: float, logits: Tensor, deltas: Tensor, proposals: Tensor
 ) -> tuple[Tensor, ...]:
     return rcnn_ops.postprocess_detections(
-        logits.softmax(-1), deltas, proposals, [SIZE] * len(logits), threshold
+        logits.softmax(-1), deltas, proposals, [inputs.SIZE] * len(logits), threshold
     )
 
 
 def _peer(heads: Any, logits: Tensor, deltas: Tensor, proposals: Tensor) -> Any:
     return heads.postprocess_detections(
-        logits.flatten(0, 1), deltas.flatten(0, 1), list(proposals), [SIZE] * len(logits)
+        logits.flatten(0, 1), deltas.flatten(0, 1), list(proposals), [inputs.SIZE] * len(logits)
     )
 
 

@@ -1,6 +1,5 @@
 """Recognises a folder of labelled photos, and reads one split of it."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -93,10 +92,12 @@ def _read(folder: Folder, form: str, files: list[Path]) -> tuple[list[Annotation
     else:
         names = yolo.read_names([path for path in folder.files if yolo.is_names_file(path)])
         annotations = [yolo.read_yolo(path, names) for path in files]
-        ids = {name: index + 1 for index, name in names.items()}
+        if names:
+            return annotations, {name: index + 1 for index, name in names.items()}
     used = sorted({label.name for annotation in annotations for label in annotation.labels})
-    numbers = [int(name) + 1 for name in used] if form == "yolo" and not ids else itertools.count(1)
-    return annotations, ids or dict(zip(used, numbers, strict=False))
+    if form == "yolo":  # an unnamed class is called by its number
+        return annotations, {name: int(name) + 1 for name in used}
+    return annotations, {name: index + 1 for index, name in enumerate(used)}
 
 
 def _pair(

@@ -40,7 +40,7 @@ _MOST_VALUES = 50_000_000
 @torch.no_grad()
 def _describe(model: RCNN, image: LabelledImage, layers: Sequence[str]) -> Rows:
     """One row per object, then per proposal. The "close/" rows train the regressors."""
-    pixels, target, proposals = load_example(image, model.config.search_boxes)
+    pixels, target, proposals = load_example(image, model.search_boxes)
     ignored = target["iscrowd"]
     truths, labels = target["boxes"][~ignored], target["labels"][~ignored]
     boxes = torch.cat([truths, proposals[~lies_in(proposals, target["boxes"][ignored])]])

@@ -66,7 +66,7 @@ def _run_stages(
         for image in tqdm(
             dataset.images[rank::processes], "Selective search", leave=False, disable=None
         ):
-            cached_proposals(image, model.config.search_boxes)
+            cached_proposals(image, model.search_boxes)
     seconds = None
     if recipe.minutes:  # what the other stages leave, but a quarter at the least
         later = rcnn_stages.estimate_seconds(model, dataset) if isinstance(model, RCNN) else 0

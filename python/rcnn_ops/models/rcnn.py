@@ -24,6 +24,10 @@ Features = dict[str, Tensor]
 _VGG_CROP = 224
 
 
+def _is_vgg(backbone: str) -> bool:
+    return backbone.startswith("vgg")
+
+
 class RegionNetwork(nn.Module):
     """Gives each crop's pool5, fc6 and fc7, flattened.
 
@@ -33,7 +37,7 @@ class RegionNetwork(nn.Module):
 
     def __init__(self, config: DetectorConfig, pretrained: Pretrained) -> None:
         super().__init__()
-        self.is_vgg = config.backbone.startswith("vgg")
+        self.is_vgg = _is_vgg(config.backbone)
         if self.is_vgg:
             self.body = create_network(config.backbone, pretrained, num_classes=0)
         else:
@@ -74,14 +78,14 @@ class RCNN(Detector):
 
     @classmethod
     def with_defaults(cls, settings: dict[str, Any], pretrained: Pretrained) -> dict[str, Any]:
-        is_vgg = settings.get("backbone", "").startswith("vgg")
+        is_vgg = _is_vgg(settings.get("backbone", ""))
         return ({"crop_size": _VGG_CROP} if is_vgg else {}) | super().with_defaults(
             settings, pretrained
         )
 
     def build(self, pretrained: Pretrained) -> Any:
         config = self.config
-        if config.backbone.startswith("vgg") and config.crop_size != _VGG_CROP:
+        if _is_vgg(config.backbone) and config.crop_size != _VGG_CROP:
             raise InputError(f"crop_size is {config.crop_size}, expected {_VGG_CROP} for VGG")
         self.network = RegionNetwork(config, pretrained).eval()
         with torch.no_grad():
