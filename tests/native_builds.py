@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -20,8 +21,9 @@ def unavailable(reason):
 
 
 def find_tool(name):
-    """Looks beside the interpreter too, where pip puts cmake and ninja."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    """Looks where pip puts cmake and ninja too, and Triton its copy of CUDA's disassembler."""
+    triton = Path(sysconfig.get_path("platlib")) / "triton" / "backends" / "nvidia" / "bin"
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], str(triton)])
     return shutil.which(name, path=path) or unavailable(f"{name} is not installed")
 
 

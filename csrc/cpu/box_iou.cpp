@@ -136,7 +136,7 @@ void measure_pairs(const PairedIouParams& p, const Measure measure, Device& devi
   };
   const double total =
       sum_blocks(device, p.count, 512, kGradientCost * p.count / kLanes<V>, run_block);
-  if (sums && !upstream) *static_cast<T*>(p.result) = T(total / p.reduction.divisor);
+  if (sums && !upstream) *static_cast<T*>(p.result) = T(total / double(p.reduction.divisor));
 }
 
 }  // namespace

@@ -72,7 +72,7 @@ void smooth_l1_loss(const SmoothL1Params& p, Device& device) {
     const double total = sum_blocks(device, p.count, kBlock, p.count,
                                     [&](int64_t begin, int64_t end) { return run(p, begin, end); });
     if (p.loss && p.reduction.sums)
-      *static_cast<S*>(p.loss) = convert<S>(total / p.reduction.divisor);
+      *static_cast<S*>(p.loss) = convert<S>(total / double(p.reduction.divisor));
   });
 }
 

@@ -23,6 +23,11 @@ __device__ __forceinline__ int64_t global_thread() {
 
 __device__ __forceinline__ int own_lane() { return threadIdx.x % kWarp; }
 
+// How many of `bits` belong to the lanes before this one.
+__device__ __forceinline__ int bits_before(unsigned bits) {
+  return __popc(bits & ((1u << own_lane()) - 1));
+}
+
 // Every lane gets the result, combined in a fixed order. `combine` is commutative.
 template <class T, class Combine>
 __device__ __forceinline__ T reduce_warp(T value, Combine combine) {
@@ -32,10 +37,39 @@ __device__ __forceinline__ T reduce_warp(T value, Combine combine) {
   return value;
 }
 
+// The sum of the values of this lane and of those before it.
+template <class T>
+__device__ __forceinline__ T running_sum_warp(T value) {
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const T earlier = __shfl_up_sync(kAllLanes, value, distance);
+    if (own_lane() >= distance) value += earlier;
+  }
+  return value;
+}
+
+template <class T>
+struct PrefixSum {
+  T before, total;
+};
+
+// The sums of the values of the threads before this one, and of all.
+template <class T>
+__device__ __forceinline__ PrefixSum<T> prefix_sum_block(T value) {
+  RCNN_SHARED(per_warp, T[kWarp]);
+  const unsigned lane = own_lane(), warp = threadIdx.x / kWarp;
+  const T in_warp = running_sum_warp(value);
+  __syncthreads();  // an earlier call may still be reading
+  if (lane == kWarp - 1) per_warp[warp] = in_warp;
+  __syncthreads();
+  const T of_warps = running_sum_warp(lane < blockDim.x / kWarp ? per_warp[lane] : T(0));
+  return {__shfl_sync(kAllLanes, of_warps, warp) - per_warp[warp] + in_warp - value,
+          __shfl_sync(kAllLanes, of_warps, kWarp - 1)};
+}
+
 template <class T, class Combine>
 __device__ __forceinline__ T reduce_block(T value, T identity, Combine combine) {
   RCNN_SHARED(per_warp, T[kWarp]);
-  const unsigned lane = threadIdx.x % kWarp;
+  const unsigned lane = own_lane();
   value = reduce_warp(value, combine);
   __syncthreads();  // an earlier call may still be reading
   if (lane == 0) per_warp[threadIdx.x / kWarp] = value;

@@ -1,4 +1,5 @@
-// The sum of a value from every thread of a grid, in a fixed order.
+// The sum of a value from every thread of a grid, in a fixed order. It is added as a tree, which
+// keeps float32 accurate.
 #pragma once
 
 #include "cuda/block.cuh"
@@ -6,34 +7,31 @@
 
 namespace rcnn {
 
-__device__ __forceinline__ double sum_block(double value) {
-  return reduce_block(value, 0.0, [](double a, double b) { return a + b; });
-}
-
 template <class S>
 struct GridSum {
+  using T = Compute<S>;
   static constexpr int kThreads = 1024;
 
   S* result;  // null: nothing is summed
-  double divisor;
+  Real divisor;
   int64_t blocks;
-  double* block_sums;  // null for a single block
+  T* block_sums;  // null for a single block
 
-  GridSum(Device& device, void* result, double divisor, int64_t blocks)
+  GridSum(Device& device, void* result, Real divisor, int64_t blocks)
       : result(static_cast<S*>(result)),
         divisor(divisor),
         blocks(blocks),
-        block_sums(result && blocks > 1 ? device.scratch<double>(blocks) : nullptr) {}
+        block_sums(result && blocks > 1 ? device.scratch<T>(blocks) : nullptr) {}
 
   // Every thread of the grid calls this once.
-  __device__ __forceinline__ void add(double value) const {
+  __device__ __forceinline__ void add(T value) const {
     if (!result) return;
-    const double total = sum_block(value);
+    const T total = reduce_block(value, T(0), [](T a, T b) { return a + b; });
     if (threadIdx.x > 0) return;
     if (block_sums) {
       block_sums[blockIdx.x] = total;
     } else {
-      *result = convert<S>(total / divisor);
+      *result = convert<S>(total / T(divisor));
     }
   }
 
@@ -43,7 +41,7 @@ struct GridSum {
 
 template <class S>
 RCNN_KERNEL(GridSum<S>::kThreads) add_blocks(GridSum<S> sum) {
-  double own = 0;
+  Compute<S> own = 0;
   for (int64_t i = threadIdx.x; i < sum.blocks; i += blockDim.x) own += sum.block_sums[i];
   sum.block_sums = nullptr;
   sum.add(own);

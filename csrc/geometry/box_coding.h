@@ -17,8 +17,8 @@ struct ImageSize {
 };
 
 struct BoxCoding {
-  double weights[4];     // deltas are divided by these
-  double max_log_scale;  // keeps an untrained head from overflowing the exponential
+  Real weights[4];     // deltas are divided by these
+  Real max_log_scale;  // keeps an untrained head from overflowing the exponential
 
   template <class T>
   RCNN_INLINE Box<T> decode(const Deltas<T>& deltas, const Box<T>& box) const {

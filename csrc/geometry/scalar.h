@@ -32,6 +32,25 @@ using Lane = typename LaneOf<V>::type;
 template <class T>
 using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
 
+// Integers as wide as V's lanes, one for each.
+template <class V>
+using LaneBits = std::conditional_t<std::is_floating_point_v<V>, Bits<V>, decltype(V{} > V{})>;
+
+// An option, rounded on the host to both computing types. Most GPUs run double precision at 1/32
+// speed or less, so a float32 kernel does not even convert from it.
+class Real {
+ public:
+  Real() = default;
+  Real(double value) : wide_(value), narrow_(float(value)) {}
+
+  RCNN_INLINE explicit operator float() const { return narrow_; }
+  RCNN_INLINE explicit operator double() const { return wide_; }
+
+ private:
+  double wide_;
+  float narrow_;
+};
+
 template <class T>
 constexpr T kLargest = T(sizeof(T) == 8 ? DBL_MAX : FLT_MAX);
 
@@ -110,25 +129,55 @@ RCNN_INLINE void for_each_bit(uint32_t bits, Visit visit) {
 #endif
 }
 
-// libm's and CUDA's exponentials differ in the last bit, and do not vectorise. This one works in
-// double, so that a float result is correctly rounded in all but about one case in 10^7.
+// Adding this to a number of modest size rounds it to an integer, which the low bits then hold.
 template <class T>
-RCNN_INLINE T exponential(T value) {
-  constexpr double kLimit = 708,
-                   kRounder = 0x1.8p52;  // adding it leaves an integer in the low bits
-  constexpr double kLn2High = 0x1.62e42feep-1, kLn2Low = 0x1.a39ef35793c76p-33;
-  const double x = smaller(kLimit, larger(-kLimit, double(value)));
-  const double shifted = x * 1.44269504088896340736 + kRounder, twos = shifted - kRounder;
-  const double rest = (x - twos * kLn2High) - twos * kLn2Low;
-  // Taylor's series to the 13th power, as two chains that the processor runs side by side.
-  double even = 1 / 479001600.0, odd = 1 / 6227020800.0, factorial = 479001600;
-  for (int power = 12; power > 0; power -= 2) {
-    odd = odd * (rest * rest) + 1 / (factorial /= power);
-    even = even * (rest * rest) + 1 / (factorial /= power - 1);
+constexpr T kRounder = T(sizeof(T) == 8 ? 0x1.8p52 : 0x1.8p23);
+
+template <class V>
+RCNN_INLINE V nearest_integer(V value) {
+  return (value + kRounder<Lane<V>>)-kRounder<Lane<V>>;
+}
+
+// For a whole `power` whose result is a normal number.
+template <class V>
+RCNN_INLINE V two_to_the(V power) {
+  using T = Lane<V>;
+  constexpr int kBias = sizeof(T) == 8 ? 1023 : 127, kMantissaBits = sizeof(T) == 8 ? 52 : 23;
+  return bit_cast<V>(bit_cast<LaneBits<V>>(power + (kRounder<T> + kBias)) << kMantissaBits);
+}
+
+// The tail of the exponential's Taylor series from the `Power`th term on, over x^Power.
+template <int Power, int LastPower, class V>
+RCNN_INLINE V exponential_tail(V x) {
+  constexpr Lane<V> kCoefficient = [] {
+    double factorial = 1;
+    for (int i = 2; i <= Power; ++i) factorial *= i;
+    return Lane<V>(1 / factorial);
+  }();
+  if constexpr (Power == LastPower) {
+    return splat<V>(kCoefficient);
+  } else {
+    return kCoefficient + x * exponential_tail<Power + 1, LastPower>(x);
   }
-  const double series = even + odd * rest;
-  const double result = series * bit_cast<double>((bit_cast<uint64_t>(shifted) + 1023) << 52);
-  return T(result * (value > T(kLimit) ? HUGE_VAL : value < -T(kLimit) ? 0.0 : 1.0));
+}
+
+// Within about one unit in the last place. libm's and CUDA's exponentials differ from each other in
+// that place, and take no vectors.
+template <class V>
+RCNN_INLINE V exponential(V value) {
+  using T = Lane<V>;
+  constexpr bool kWide = sizeof(T) == 8;
+  constexpr T kLimit = kWide ? 750 : 110;  // beyond it, the result is 0 or infinite
+  // The high part has few bits, so that its products are exact.
+  constexpr T kLn2High = T(kWide ? 0x1.62e42feep-1 : 0x1.62e4p-1);
+  constexpr T kLn2Low = T(kWide ? 0x1.a39ef35793c76p-33 : 0x1.7f7d1cp-20);
+  const V x = smaller(splat<V>(kLimit), larger(splat<V>(-kLimit), value));
+  const V twos = nearest_integer(x * T(1.44269504088896340736));
+  const V rest = (x - twos * kLn2High) - twos * kLn2Low;
+  const V series = 1 + (rest + rest * rest * exponential_tail<2, kWide ? 13 : 7>(rest));
+  // In two steps, since 2^twos itself may not be a normal number.
+  const V half = nearest_integer(twos * T(0.5));
+  return series * two_to_the(half) * two_to_the(twos - half);
 }
 
 // atan, to the precision of V's lanes. libm's takes no vectors.

@@ -20,7 +20,7 @@ struct CandidateList {
 
   BoxCoding coding;
   const void* image_sizes;  // [batch, 2]
-  double min_size;
+  Real min_size;
 
   template <class T>
   RCNN_INLINE void add(int64_t image, int64_t slot, const Deltas<T>& deltas, const Box<T>& origin,

@@ -12,7 +12,7 @@ struct ProposalLevel {
   FeatureMap deltas;      // [batch, 4 * A, height, width]
   const void* cell_anchors;
   uint32_t anchors_per_cell;
-  double row_step, column_step;
+  Real row_step, column_step;
   int64_t first_slot, slots;  // this level's part of each image's candidates
 
   RCNN_INLINE int64_t anchors() const {
@@ -25,7 +25,7 @@ struct ProposalParams {
   DType objectness_dtype, deltas_dtype;
   int level_count;
   ProposalLevel levels[kMaxLevels];
-  double least_logit;
+  Real least_logit;
   CandidateList list;
 
   struct Anchor {

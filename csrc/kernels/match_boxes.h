@@ -14,7 +14,7 @@ struct MatchParams {
   int64_t truth_count, count;
   const void* truths;  // [truth_count, 4]
   const void* boxes;   // [count, 4]
-  double high_threshold, low_threshold;
+  Real high_threshold, low_threshold;
   bool rescue;       // a box that is some truth's best, ties included, keeps its own best truth
   int64_t* matches;  // [count]
 

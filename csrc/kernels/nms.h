@@ -18,15 +18,16 @@ struct NmsParams {
   const void* scores;       // [batch, count]
   const int64_t* groups;    // [batch, count], or null
   const uint8_t* eligible;  // [batch, count], or null; where it is 0 nothing else is read
-  double iou_threshold;
-  double score_threshold;  // -inf lets every score in, NaN too
-  int64_t* kept;           // [batch, max_output], best first, padded with -1
-  int64_t* kept_counts;    // [batch]
+  Real iou_threshold;
+  bool filters_scores;  // else every score is let in, NaN too
+  Real score_threshold;
+  int64_t* kept;         // [batch, max_output], best first, padded with -1
+  int64_t* kept_counts;  // [batch]
 
   template <class T>
   RCNN_INLINE bool is_candidate(int64_t at) const {
     if (eligible && !eligible[at]) return false;
-    return score_threshold < -DBL_MAX || static_cast<const T*>(scores)[at] > T(score_threshold);
+    return !filters_scores || static_cast<const T*>(scores)[at] > T(score_threshold);
   }
 };
 

@@ -13,7 +13,7 @@ struct DetectionParams {
   DType deltas_dtype;
   bool deltas_per_class;
   const void* proposals;  // [batch, rois, 4]
-  double score_threshold;
+  Real score_threshold;
   CandidateList list;
 
   template <class T>

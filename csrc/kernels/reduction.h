@@ -7,7 +7,7 @@ namespace rcnn {
 // What becomes of a loss's entries.
 struct Reduction {
   bool sums;  // the loss is one number: their sum divided by `divisor`
-  double divisor;
+  Real divisor;
 
   // The factor on every entry's gradient, unless each has an upstream value of its own.
   template <class S, class T = Compute<S>>

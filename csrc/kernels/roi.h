@@ -15,8 +15,8 @@ struct RoiParams {
   DType dtype;
   int level_count;
   FeatureMap maps[kMaxLevels];
-  double scales[kMaxLevels];
-  double least_areas[kMaxLevels];  // a RoI goes to the last level whose least area it reaches
+  Real scales[kMaxLevels];
+  Real least_areas[kMaxLevels];  // a RoI goes to the last level whose least area it reaches
   int64_t images, channels;
 
   const void* rois;  // [roi_count, 5], in the computing type

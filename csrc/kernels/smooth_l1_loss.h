@@ -15,7 +15,7 @@ struct SmoothL1Params {
   const void* target;
   const void* weight;  // entry i has weight[i / weight_run % weight_count]; may be null
   int64_t weight_run, weight_count;
-  double beta;
+  Real beta;
   Reduction reduction;
   const void* upstream;  // shaped as the loss; null stands for ones
   void* loss;            // may be null

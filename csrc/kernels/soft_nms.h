@@ -15,9 +15,9 @@ struct SoftNmsParams {
   const void* scores;
   const int64_t* groups;  // may be null
   bool gaussian;
-  double iou_threshold, sigma, score_threshold;  // neither threshold is negative
-  int64_t* kept;                                 // [count], best first
-  void* kept_scores;                             // [count]
+  Real iou_threshold, sigma, score_threshold;  // neither threshold is negative
+  int64_t* kept;                               // [count], best first
+  void* kept_scores;                           // [count]
   int64_t* kept_count;
 
   // The factor on a score. It is 1 for boxes that do not meet.

@@ -47,7 +47,7 @@ Detections run_stage(Workspace& workspace, const Tensor& image_sizes, int64_t co
 
   const Tensor counts = workspace.empty({batch}, ScalarType::Long);
   nms({list.dtype, list.dtype, batch, count, most, list.boxes, list.scores, list.groups,
-       list.eligible, options.nms_threshold, -INFINITY, output_data<int64_t>(kept),
+       list.eligible, options.nms_threshold, false, 0, output_data<int64_t>(kept),
        output_data<int64_t>(counts)},
       workspace);
   const Tensor boxes = workspace.empty({batch, most, 4}, type);

@@ -10,10 +10,11 @@ void suppress(Workspace& workspace, Candidates& in, double iou_threshold, double
   const ScalarType score_type = ranking_type(in.scores.scalar_type());
   in.make_dense(workspace, box_type, score_type);
   const int64_t count = in.scores.sizes().back();
-  rcnn::nms({kernel_dtype(box_type), kernel_dtype(score_type), in.scores.numel() / count, count,
-             max_output, input_data(in.boxes), input_data(in.scores), input_data<int64_t>(in.idxs),
-             nullptr, iou_threshold, score_threshold, kept, kept_counts},
-            workspace);
+  rcnn::nms(
+      {kernel_dtype(box_type), kernel_dtype(score_type), in.scores.numel() / count, count,
+       max_output, input_data(in.boxes), input_data(in.scores), input_data<int64_t>(in.idxs),
+       nullptr, iou_threshold, score_threshold > -INFINITY, score_threshold, kept, kept_counts},
+      workspace);
 }
 
 Tensor nms(Tensor boxes, Tensor scores, double iou_threshold, std::optional<Tensor> idxs,

@@ -12,6 +12,7 @@ import rcnn_ops
 from rcnn_ops import reference
 from support import (
     FLOATS,
+    INF,
     SEEDS,
     assert_close,
     assert_same,
@@ -151,3 +152,16 @@ def test_half_precision_deltas_do_not_round_the_boxes(backend):
     anchor = torch.tensor([[1026.0, 1026, 1029, 1029]])
     with torch.autocast(backend.device, torch.float16):
         assert_same(backend(rcnn_ops.decode_boxes, torch.zeros(1, 4).bfloat16(), anchor), anchor)
+
+
+@pytest.mark.parametrize(("dtype", "reach"), [(torch.float32, 105), (torch.float64, 746)])
+def test_the_exponential_is_right_to_the_last_place(backend, dtype, reach):
+    spread = torch.cat([torch.linspace(-reach, reach, 5001), torch.randn(5000)]).to(dtype)
+    powers = torch.cat([spread, torch.tensor([0, -0.0, INF, -INF, 1e30, -1e30])])
+    deltas = torch.nn.functional.pad(powers[:, None], (3, 0))
+    # Decoding doubles the result and halves it again, which overflows a little sooner.
+    unit = torch.tensor([-1, -1, 1, 1], dtype=dtype).expand_as(deltas)
+    actual = backend(rcnn_ops.decode_boxes, deltas, unit, max_log_scale=1e6)[:, 3]
+    expected = powers.double().exp().to(dtype) * 2 / 2
+    below, above = (expected.nextafter(expected.new_tensor(side)) for side in (-INF, INF))
+    assert ((below <= actual) & (actual <= above)).all()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rcnn_ops.reference._precision import widen
+from rcnn_ops.reference._precision import exponential, widen
 
 
 def decode_boxes(
@@ -18,7 +18,7 @@ def decode_boxes(
     per_class = deltas.flatten(boxes.dim() - 1).unflatten(-1, (-1, 4)) / deltas.new_tensor(weights)
     size = boxes[..., None, 2:] - boxes[..., None, :2]
     centre = per_class[..., :2] * size + (boxes[..., None, :2] + size / 2)
-    growth = per_class[..., 2:].clamp(max=max_log_scale).double().exp().to(deltas.dtype)
+    growth = exponential(per_class[..., 2:].clamp(max=max_log_scale))
     decoded = torch.cat([centre - growth * size / 2, centre + growth * size / 2], -1)
     if image_size is not None:
         height, width = image_size

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from rcnn_ops.reference._precision import widen
+from rcnn_ops.reference._precision import exponential, widen
 from rcnn_ops.reference.box_iou import paired_box_iou
 
 
@@ -25,7 +25,7 @@ def soft_nms(
         if idxs is not None:
             iou = iou * (idxs[waiting] == idxs[best])
         if method == "gaussian":
-            scores[waiting] *= (-iou * iou / iou.new_tensor(sigma)).double().exp().to(iou.dtype)
+            scores[waiting] *= exponential(-iou * iou / iou.new_tensor(sigma))
         else:
             scores[waiting] *= torch.where(iou > iou_threshold, 1 - iou, 1)
         waiting = waiting[scores[waiting] > score_threshold]

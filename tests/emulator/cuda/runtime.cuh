@@ -60,11 +60,36 @@ T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LIN
   return __shfl_sync(mask, value, (threadIdx.x % 32) ^ distance, line);
 }
 
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, unsigned distance, int line = __builtin_LINE()) {
+  const unsigned lane = threadIdx.x % 32;
+  return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane, line);
+}
+
+inline int __any_sync(unsigned mask, bool predicate, int line = __builtin_LINE()) {
+  return __ballot_sync(mask, predicate, line) != 0;
+}
+
 // Threads switch at barriers alone, so plain updates are atomic here.
 template <class T>
 T atomicMax(T* address, T value) {
   const T old = *address;
   *address = old > value ? old : value;
+  return old;
+}
+
+template <class T>
+T atomicMin(T* address, T value) {
+  const T old = *address;
+  *address = old < value ? old : value;
+  return old;
+}
+
+// Not for floats, whose sum would depend on the order of the threads.
+template <class T, class = std::enable_if_t<std::is_integral_v<T>>>
+T atomicAdd(T* address, T value) {
+  const T old = *address;
+  *address = old + value;
   return old;
 }
 
