@@ -2,7 +2,7 @@
 // vectors, and miss 0 at right angles.
 #pragma once
 
-#include "geometry/scalar.h"
+#include "geometry/lanes.h"
 
 namespace rcnn {
 
@@ -13,26 +13,6 @@ template <class V>
 struct Rotation {
   V sine, cosine;
 };
-
-// Whether a comparison holds in any lane.
-template <class Mask>
-RCNN_INLINE bool any_lane(Mask mask) {
-  if constexpr (std::is_same_v<Mask, bool>) {
-    return mask;
-  } else {
-    uint64_t words[sizeof mask / 8], any = 0;
-    memcpy(words, &mask, sizeof mask);
-    for (const uint64_t word : words) any |= word;
-    return any != 0;
-  }
-}
-
-// For a magnitude under 2^22. The sum has no bits left for a fraction.
-template <class V>
-RCNN_INLINE V nearest_integer(V value) {
-  constexpr Lane<V> kRounder = Lane<V>(sizeof(Lane<V>) == 8 ? 0x1.8p52 : 0x1.8p23);
-  return (value + kRounder) - kRounder;
-}
 
 // The same angle from about -180 to 180, with no rounding.
 template <class V>
