@@ -160,7 +160,7 @@ def replace(path, old, new):
             "one.xml: object 1: <xmax> is '30,5'",
         ),
         (label_img, lambda r: replace(r / "one.xml", "80", "160"), "160 x 50, but .*resized after"),
-        (label_img, write_yolo, "holds Pascal VOC .* and YOLO .*--labels voc|yolo"),
+        (label_img, write_yolo, r"holds Pascal VOC .* and YOLO .*--labels voc\|yolo"),
         (devkit, lambda r: next(r.rglob("one.xml")).unlink(), "one.xml is missing"),
         (
             devkit,
