@@ -1,6 +1,7 @@
 """Loading, its failures, and memory."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -69,6 +70,33 @@ def test_import_needs_only_torch_and_numpy():
     packages = {name.split(".")[0] for name in python("-c", script).stdout.split()}
     assert "rcnn_ops" in packages
     assert not packages & {"torchvision", "onnxscript", "timm", "cv2", "sklearn", "matplotlib"}
+
+
+def test_private_names_of_torch_are_in_one_file():
+    private = re.compile(r"\btorch(\.\w+)*(\.| import )_(?!_|check\b)")  # _check is documented
+    package = ROOT / "python" / "rcnn_ops"
+    users = [path.name for path in package.rglob("*.py") if private.search(path.read_text())]
+    assert users == ["_torch_private.py"]
+
+
+def test_the_ops_work_without_torchs_private_names():
+    script = """
+import torch, torch.jit.annotations
+gone = [
+    (torch._C, "_are_functorch_transforms_active"),
+    (torch.autograd.forward_ad, "_current_level"),
+    (torch.jit.annotations, "BroadcastingList2"),
+    (torch.utils._pytree, "_register_namedtuple"),
+]
+kept = [vars(module).pop(name) for module, name in gone]
+import rcnn_ops
+for (module, name), value in zip(gone, kept):  # torch itself needs them
+    setattr(module, name, value)
+maps = torch.ones(1, 1, 4, 4, requires_grad=True)
+rcnn_ops.roi_align(maps, [torch.tensor([[0.0, 0, 2, 2]])], 2).sum().backward()
+print(maps.grad.sum().item())
+"""
+    assert run(sys.executable, "-c", script).stdout == "4.0\n"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """What every op promises: torch's compilers and transforms, reproducibility, no waiting."""
 
 import concurrent.futures
+import contextlib
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import backends
 import rcnn_ops
@@ -22,6 +24,7 @@ from examples_of_ops import (
     make_examples,
     run,
 )
+from rcnn_ops.ops.roi_align import roi_align_op
 from support import SEEDS, assert_close, assert_same, boxes, misaligned, spoil, strided
 
 EXAMPLES = make_examples()
@@ -48,7 +51,7 @@ def test_opcheck(name):
         run(EXAMPLES[name])
     assert recorder.calls
     for op, args in recorder.calls:
-        has_gradient = not op.endswith(("backward", "gradient", "detections"))
+        has_gradient = not op.endswith(("backward", "gradient"))
         args = tree_map_only(
             torch.Tensor,
             lambda x, wanted=has_gradient: x.detach().requires_grad_(wanted and x.requires_grad),
@@ -97,23 +100,113 @@ def test_nms_exports_after_a_score_filter():
     assert_same(compiled(*second), detect(*second))
 
 
-@every_gradient
-def test_torch_func_grad(name):
-    example = EXAMPLES[name]
+def loss_of(example):
+    """The sum that `run` differentiates."""
 
     def loss(*inputs):
-        outputs = example.function(*inputs)
-        outputs = [outputs] if isinstance(outputs, torch.Tensor) else outputs
+        outputs = tree_leaves(example.function(*inputs))
         return sum(output.square().sum() for output in outputs if output.is_floating_point())
 
-    gradients = torch.func.grad(loss, tuple(range(example.differentiable)))(*example.tensors)
+    return loss
+
+
+def wanted_of(example):
+    return tuple(range(example.differentiable))
+
+
+@every_gradient
+@pytest.mark.parametrize("route", ["eager", "under a mode"])
+def test_torch_func_grad(name, route):
+    example = EXAMPLES[name]
+    gradient = torch.func.grad(loss_of(example), wanted_of(example))
+    with ThroughTorchOps() if route == "under a mode" else contextlib.nullcontext():
+        gradients = gradient(*example.tensors)
     assert_close(gradients, run(example)[-example.differentiable :])
 
 
-def test_gradients_pass_through_vmap():
-    a, b = boxes(3, 5).requires_grad_(), boxes(3, 6)
-    mapped, batched = torch.vmap(rcnn_ops.box_iou)(a, b), rcnn_ops.box_iou(a, b)
-    assert_close(torch.autograd.grad(mapped.sum(), a), torch.autograd.grad(batched.sum(), a))
+def three_versions(example):
+    """The example with other numbers in its first tensor, which come stacked on dimension 1."""
+    first, *rest = example.tensors
+    firsts = [first, first.flip(0), first.roll(1, 0)]
+    return [replace(example, tensors=(one, *rest)) for one in firsts], torch.stack(firsts, 1)
+
+
+def stack_each(results):
+    return [torch.stack(versions) for versions in zip(*results, strict=True)]
+
+
+@pytest.mark.parametrize("name", FIXED_SHAPE)
+def test_vmap_and_gradients_through_it(name):
+    example = EXAMPLES[name]
+    versions, stacked = three_versions(example)
+    mapped = torch.vmap(example.function, (1, *[None] * (len(example.tensors) - 1)))
+    actual = run(replace(example, tensors=(stacked, *example.tensors[1:])), mapped)
+    expected = stack_each(map(run, versions))
+    if example.differentiable:
+        first = len(expected) - example.differentiable
+        expected[first] = expected[first].transpose(0, 1)
+        expected[first + 1 :] = [shared.sum(0) for shared in expected[first + 1 :]]
+    assert_close(actual, expected)
+
+
+@every_gradient
+def test_a_gradient_for_each_item(name):
+    example = EXAMPLES[name]
+    versions, stacked = three_versions(example)
+    gradient = torch.func.grad(loss_of(example), wanted_of(example))
+    rest = example.tensors[1:]
+    actual = torch.vmap(gradient, (1, *[None] * len(rest)))(stacked, *rest)
+    assert_close(actual, stack_each(map(run, versions))[-example.differentiable :])
+
+
+@every_gradient
+def test_jacrev(name):
+    example = EXAMPLES[name]
+    wanted, fixed = (
+        example.tensors[: example.differentiable],
+        example.tensors[example.differentiable :],
+    )
+
+    def three_sums(*inputs):
+        outputs = tree_leaves(example.function(*inputs, *fixed))
+        values = torch.cat([one.flatten() for one in outputs if one.is_floating_point()])
+        return torch.stack([values.sum(), values[::2].square().sum(), values[0]])
+
+    expected = torch.autograd.functional.jacobian(three_sums, wanted)
+    assert all(one.any() for one in expected)
+    assert_close(torch.func.jacrev(three_sums, wanted_of(example))(*wanted), expected)
+
+
+def test_results_have_named_fields_and_are_saved_as_tuples_are(tmp_path):
+    for name, fields in [
+        ("nms_padded", ("indices", "counts")),
+        ("generate_proposals", ("boxes", "scores", "counts")),
+        ("postprocess_detections", ("boxes", "scores", "labels", "counts")),
+    ]:
+        example = EXAMPLES[name]
+        result = example.function(*example.tensors)
+        assert result._fields == fields
+        torch.save(result, tmp_path / "result.pt")
+        assert_same(torch.load(tmp_path / "result.pt", weights_only=True), result)
+        program = torch.export.export(Wrapper(example.function), example.tensors)
+        torch.export.save(program, tmp_path / "program.pt2")
+        assert_same(torch.export.load(tmp_path / "program.pt2").module()(*example.tensors), result)
+
+
+def test_detections_may_be_changed_in_place_before_the_backward_pass():
+    example = EXAMPLES["postprocess_detections"]
+
+    def doubled(*inputs, in_place):
+        found = example.function(*inputs)
+        return [one.mul_(2) if in_place else one * 2 for one in (found.boxes, found.scores)]
+
+    actual, expected = (run(example, partial(doubled, in_place=flag)) for flag in (True, False))
+    assert_same(actual, expected)
+
+
+def test_a_fake_kernel_must_repeat_the_schemas_names():
+    with pytest.raises(TypeError, match=r"takes \['rois', 'input'\], expected \['input', 'rois',"):
+        roi_align_op.fake(lambda rois, input: input)
 
 
 @every_gradient

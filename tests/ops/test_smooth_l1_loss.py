@@ -1,9 +1,12 @@
 import functools
+import weakref
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import rcnn_ops
 from rcnn_ops import reference
@@ -116,3 +119,27 @@ def test_a_second_backward_pass_and_a_scaled_one(backend):
         (gradient,) = torch.autograd.grad(scale * loss, input, retain_graph=True)
         assert gradient.tolist() == [scale / 4, -scale / 2]
         gradient.zero_()
+
+
+def test_a_batch_of_upstream_gradients(backend):
+    input = backend.move(torch.tensor([0.5, -3.0])).requires_grad_()
+    loss = rcnn_ops.smooth_l1_loss(input, torch.zeros_like(input))
+    scales = backend.move(torch.tensor([1.0, 4]))
+    (gradients,) = torch.autograd.grad(loss, input, scales, is_grads_batched=True)
+    assert gradients.tolist() == [[0.25, -0.5], [1, -2]]
+
+
+def test_checkpointing_frees_the_early_gradient():
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            result = op(*args, **(kwargs or {}))
+            if "and_gradient" in op.__name__:
+                gradients.append(weakref.ref(result[1].untyped_storage()))
+            return result
+
+    input, gradients = torch.tensor([0.5, -3.0], requires_grad=True), []
+    with Watcher():
+        loss = checkpoint(rcnn_ops.smooth_l1_loss, input, torch.zeros(2), use_reentrant=False)
+    assert [gradient() for gradient in gradients] == [None]
+    loss.backward()
+    assert input.grad.tolist() == [0.25, -0.5]

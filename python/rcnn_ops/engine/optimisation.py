@@ -23,6 +23,7 @@ from rcnn_ops.models import Detector
 _SECONDS_BETWEEN_SAVES = 60
 _STEPS_BETWEEN_LOGS = 10
 _WARM_UP = 0.05
+_LARGEST_GRADIENT_NORM = 10.0  # a longer gradient is scaled down to this
 _PRETRAINED_SHARE = 0.04
 
 
@@ -97,7 +98,8 @@ def _take_step(
                 f"{name} is {value} at step {step + 1}, on {', '.join(map(str, paths))}. "
                 "Training has diverged; try a lower --learning-rate"
             )
-    optimizer.grad_scale = (norm / 10).clamp(min=1)  # clips inside the fused step, without a pass
+    if norm > _LARGEST_GRADIENT_NORM:  # most steps are spared this pass over the gradients
+        torch.nn.utils.clip_grads_with_norm_(model.parameters(), _LARGEST_GRADIENT_NORM, norm)
     optimizer.step()
     return values
 

@@ -10,24 +10,23 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from rcnn_ops._torch_private import cpu_has_bfloat16
 from rcnn_ops.choices import PRECISIONS
 from rcnn_ops.errors import InputError
 from rcnn_ops.models.backbone import Pretrained
 from rcnn_ops.models.config import DetectorConfig
-from rcnn_ops.ops.postprocess_detections import postprocess_detections
+from rcnn_ops.ops.postprocess_detections import Detections, postprocess_detections
 from rcnn_ops.ops.selective_search import selective_search
 
 Target = dict[str, Tensor]
 Losses = dict[str, Tensor]
-Padded = tuple[Tensor, Tensor, Tensor, Tensor]
-"""Boxes, scores, labels and counts, as from `postprocess_detections`."""
 
 
 @functools.cache
 def _has_bfloat16(device_type: str) -> bool:
     if device_type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device_type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device_type == "cpu" and cpu_has_bfloat16()
 
 
 @dataclass
@@ -87,7 +86,7 @@ class Detector(nn.Module):
     def losses(self, batch: Batch, targets: list[Target]) -> Losses:
         raise NotImplementedError
 
-    def detect(self, batch: Batch) -> Padded:
+    def detect(self, batch: Batch) -> Detections:
         raise NotImplementedError
 
     def train(self, mode: bool = True) -> Any:
@@ -160,11 +159,11 @@ class Detector(nn.Module):
 
     def postprocess(
         self, scores: Tensor, deltas: Tensor, proposals: Tensor, batch: Batch
-    ) -> Padded:
+    ) -> Detections:
         limits = self.config.score_threshold, self.config.nms_threshold, self.config.max_detections
         return postprocess_detections(scores, deltas, proposals, batch.sizes, *limits)
 
-    def unpack(self, batch: Batch, padded: Padded) -> list[Target]:
+    def unpack(self, batch: Batch, padded: Detections) -> list[Target]:
         boxes, scores, labels, counts = padded
         boxes = boxes / batch.scales[:, None].to(boxes)
         return [

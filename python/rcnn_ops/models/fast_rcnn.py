@@ -6,8 +6,9 @@ from torch import Tensor
 
 from rcnn_ops.models.backbone import Backbone, Pretrained
 from rcnn_ops.models.box_head import BoxHead
-from rcnn_ops.models.detector import Batch, Detector, Losses, Padded, Target
+from rcnn_ops.models.detector import Batch, Detector, Losses, Target
 from rcnn_ops.models.targets import draw_rois
+from rcnn_ops.ops.postprocess_detections import Detections
 
 
 class FastRCNN(Detector):
@@ -38,7 +39,7 @@ class FastRCNN(Detector):
         )
         return self.head.losses(maps, sample) | losses
 
-    def detect(self, batch: Batch) -> Padded:
+    def detect(self, batch: Batch) -> Detections:
         maps = self.backbone(batch.pixels)
         proposals, _ = self.propose(maps, batch, None)
         logits, deltas = self.head(maps, proposals)

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rcnn_ops.models.detector import Batch, Padded, Target
+from rcnn_ops.models.detector import Batch, Target
 from rcnn_ops.models.faster_rcnn import FasterRCNN
+from rcnn_ops.ops.postprocess_detections import Detections
 
 
 class GraphedDetector:
@@ -30,12 +31,13 @@ class GraphedDetector:
             graph, pixels, outputs = self._graph_for(batch.pixels.shape, tuple(batch.sizes))
             pixels.copy_(batch.pixels)
             graph.replay()
-        boxes, scores, labels, counts = outputs
-        return self.model.unpack(batch, (boxes, scores.clone(), labels.clone(), counts))
+        # The next replay overwrites the outputs, and `unpack` copies only the boxes.
+        found = outputs._replace(scores=outputs.scores.clone(), labels=outputs.labels.clone())
+        return self.model.unpack(batch, found)
 
     def _capture(
         self, shape: torch.Size, sizes: tuple[tuple[int, int], ...]
-    ) -> tuple[Any, Tensor, Padded]:
+    ) -> tuple[Any, Tensor, Detections]:
         pixels = self.model.mean.new_zeros(shape).contiguous(memory_format=torch.channels_last)
         batch, graph = Batch(pixels, list(sizes), torch.empty(0)), torch.cuda.CUDAGraph()
         with self.model.autocast():

@@ -15,8 +15,9 @@ from rcnn_ops.models.backbone import (
 )
 from rcnn_ops.models.box_head import classification_loss
 from rcnn_ops.models.config import DetectorConfig
-from rcnn_ops.models.detector import Batch, Detector, Losses, Padded, Target
+from rcnn_ops.models.detector import Batch, Detector, Losses, Target
 from rcnn_ops.models.targets import draw_rois
+from rcnn_ops.ops.postprocess_detections import Detections
 from rcnn_ops.ops.warp_regions import warp_regions
 
 Features = dict[str, Tensor]
@@ -137,7 +138,7 @@ class RCNN(Detector):
         logits = self.softmax(self.network(crops)["fc7"]).float().unflatten(0, (len(targets), -1))
         return {"loss_classifier": classification_loss(logits, sample)}
 
-    def detect(self, batch: Batch) -> Padded:
+    def detect(self, batch: Batch) -> Detections:
         assert batch.proposals is not None
         chunks = [
             self.predict(features)

@@ -1,102 +1,206 @@
-"""Defines an op, and chooses the cheapest way to call it.
+"""Registers the ops whose kernels are in csrc/, and calls each in the cheapest way that is right.
 
-Each op is registered twice over one kernel. `torch.ops.rcnn_ops.name` has autograd, and is what
-compilers, tracers and users see. Going through its Python autograd kernel costs more than a small
-op itself, so eager calls use the twin `_name`, which has none, behind an `autograd.Function`.
+An op's file reads in this order (roi_align.py is a short one to copy):
+
+    _scale = DifferentiableOp("scale(Tensor input, Tensor mask, float factor) -> Tensor")
+    _scale_backward = BackwardOp("scale_backward(Tensor grad, Tensor mask, float factor) -> Tensor")
+
+    @_scale.fake
+    def _fake(input, mask, factor):
+        return input.new_empty(input.shape)
+
+    @_scale_backward.fake
+    def _fake_backward(grad, mask, factor):
+        return grad.new_empty(grad.shape)
+
+    @_scale.save
+    def _save(ctx, output, input, mask, factor):
+        ctx.save_for_backward(mask)
+        ctx.factor = factor
+
+    @_scale.backward
+    def _backward(ctx, grad):
+        (mask,) = ctx.saved_tensors
+        return _scale_backward(grad, mask, ctx.factor), None
+
+    def scale(input, mask, factor=1.0):
+        return _scale(input, mask, factor)
+
+An op with no derivative is an `Op`, and needs only its fake kernel. Several results come back from
+the public function as a NamedTuple, marked with `@result_type`.
+
+Each kernel has two names. `torch.ops.rcnn_ops.name` has autograd, and is what compilers, tracers
+and users see. Passing through its Python autograd kernel costs more than a small op itself, so
+eager calls use the twin `_name`, which has none, inside an `autograd.Function`.
 """
 
+import functools
+import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _any_requires_grad, _are_functorch_transforms_active, _is_tracing
-from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+from torch.jit import is_tracing
 from torch.overrides import has_torch_function
 
 from rcnn_ops._native import BACKENDS
+from rcnn_ops._torch_private import (
+    below_autograd,
+    forward_mode_is_on,
+    name_in_exported_programs,
+    transforms_are_active,
+)
+from rcnn_ops.ops._vmap import once_per_item
 
-Op = Callable[..., Any]
+Kernel = Callable[..., Any]
+Arguments = tuple[Any, ...]
+Gradients = tuple[Tensor | None, ...]
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 _LIBRARY = torch.library.Library("rcnn_ops", "DEF")
 
 
-@dataclass(frozen=True)
-class Gradient:
-    """How to differentiate an op by its first output."""
+class _Registered:
+    """What all ops have: a schema, a fake kernel and a rule for `vmap`.
 
-    save: Callable[..., None]
-    """Called with a context, the op's output and the op's arguments."""
-    backward: Callable[[Any, Tensor], tuple[Tensor | None, ...]]
-    """Returns the gradients of the leading arguments; a list counts as its tensors."""
-    eager_forward: Op | None = None
-    """Called with a context and the op's arguments, in place of the op and `save`, if no tracer
-    or transform is watching."""
-
-
-def define(
-    schema: str, fake: Op, gradient: Gradient | None = None, *, float32_autocast: bool = False
-) -> Op:
-    """Registers an op whose kernels are in csrc/, and returns the way to call it.
-
-    An op without a `gradient` has no derivative: its outputs never require one.
+    With `float32_autocast`, autocast converts the op's half-precision tensors to float32.
     """
-    name, _, signature = schema.partition("(")
-    for twin in (name, f"_{name}"):
-        _LIBRARY.define(f"{twin}({signature}", tags=torch.Tag.pt2_compliant_tag)
-        torch.library.register_fake(f"rcnn_ops::{twin}", fake, lib=_LIBRARY)
-        for device, backend in BACKENDS.items():
-            if backend.problem:
-                _LIBRARY.impl(twin, _refusal(device, backend.problem), device)
-            if float32_autocast:
-                torch.library.register_autocast(
-                    f"rcnn_ops::{twin}", device.lower(), torch.float32, lib=_LIBRARY
-                )
-    registered = getattr(torch.ops.rcnn_ops, name).default
-    bare = getattr(torch.ops.rcnn_ops, f"_{name}").default.op
-    _LIBRARY.impl(f"_{name}", torch.library.fallthrough_kernel, "Autograd")
 
-    if gradient is None:
-        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
-        return _entry(name, bare, None, registered)
+    def __init__(self, schema: str, *, float32_autocast: bool = False) -> None:
+        self.name, _, signature = schema.partition("(")
+        declarations = [one.split() for one in signature.partition(") ->")[0].split(",")]
+        self._argument_types = [type_name for type_name, _ in declarations]
+        self._argument_names = [name for _, name in declarations]
+        self.overload = _define(self.name, signature, float32_autocast)
+        """`torch.ops.rcnn_ops.name.default`."""
+        self.kernel: Kernel = _define(f"_{self.name}", signature, float32_autocast).op
+        """The twin, which autograd does not see."""
+        _LIBRARY.impl(f"_{self.name}", torch.library.fallthrough_kernel, "Autograd")
 
-    def below_autograd(*args: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return registered(*args)
+    def fake(self, function: Decorated) -> Decorated:
+        """Marks the function that gives empty results of the right shapes, dtypes and strides."""
+        self._check_parameters(function)
+        for name in (self.name, f"_{self.name}"):
+            torch.library.register_fake(f"rcnn_ops::{name}", function, lib=_LIBRARY)
+        return function
 
-    entry = _list_entry if "Tensor[]" in signature else _entry
-    traceable = replace(gradient, eager_forward=None)
-    _LIBRARY.impl(name, entry(name, below_autograd, traceable, None), "Autograd")
-    return entry(name, bare, gradient, registered)
+    def _check_parameters(self, function: Kernel, *leading: str) -> None:
+        """Arguments are passed by position, so a name out of place would get another's value."""
+        names = list(inspect.signature(function).parameters)
+        expected = [*leading, *self._argument_names]
+        if names != expected:
+            raise TypeError(f"{function.__name__} takes {names}, expected {expected}")
 
 
-def save_two_tensors(ctx: Any, _: Tensor, first: Tensor, second: Tensor, *options: Any) -> None:
-    """A `Gradient.save` for an op that takes two tensors and then options."""
-    ctx.save_for_backward(first, second)
-    ctx.options = options
+class Op(_Registered):
+    """An op with no derivative: its results never require a gradient."""
+
+    def __init__(self, schema: str, *, float32_autocast: bool = False) -> None:
+        super().__init__(schema, float32_autocast=float32_autocast)
+        _LIBRARY.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.overload(*arguments)
 
 
-def no_gradient(what: str) -> Gradient:
-    """For an op whose derivative exists but is not implemented: asking for it raises."""
+class DifferentiableOp(_Registered):
+    """An op with a `save` and a `backward`. Autograd follows the tensors that lead its schema."""
 
-    def refuse(*_: Any) -> NoReturn:
-        raise RuntimeError(f"rcnn_ops does not support {what}")
+    _save: Callable[..., None]
+    _backward: Callable[..., Gradients]
+    _eager_forward: Kernel | None = None
 
-    return Gradient(lambda *_: None, refuse)
+    def __init__(self, schema: str, *, float32_autocast: bool = False) -> None:
+        super().__init__(schema, float32_autocast=float32_autocast)
+        is_tensor = [type_name.startswith("Tensor") for type_name in self._argument_types]
+        self._tensor_count = [*is_tensor, False].index(False)
+        self._takes_lists = "Tensor[]" in self._argument_types
+        self._apply_eager, self._apply_traced, self._apply_transformed = _functions(self)
+        _LIBRARY.impl(self.name, self._autograd_kernel, "Autograd")
+
+    def save(self, function: Decorated) -> Decorated:
+        """Marks `function(ctx, output, *arguments)`, which keeps what `backward` needs."""
+        self._check_parameters(function, "ctx", "output")
+        self._save = function
+        return function
+
+    def backward(self, function: Decorated) -> Decorated:
+        """Marks `function(ctx, *grads)`, which is given a gradient for each output.
+
+        It returns a tuple with a gradient or None for each leading tensor. There, and in
+        `ctx.needs_input_grad`, a list counts as its tensors.
+        """
+        self._backward = function
+        return function
+
+    def eager_forward(self, function: Decorated) -> Decorated:
+        """Marks an optional `function(ctx, *arguments)`, which does the work of both the kernel
+        and `save` where no tracer or transform is watching."""
+        self._check_parameters(function, "ctx")
+        self._eager_forward = function
+        return function
+
+    def __call__(self, *arguments: Any) -> Any:
+        if is_compiling() or is_tracing():
+            return self.overload(*arguments)
+        tensors = arguments[: self._tensor_count]
+        if self._takes_lists:
+            tensors = _flatten(tensors)
+        if transforms_are_active():
+            return self._apply_transformed(*tensors, arguments)
+        if has_torch_function(tensors):
+            return self.overload(*arguments)
+        if _needs_autograd(tensors):
+            return self._apply_eager(*tensors, arguments)
+        return self.kernel(*arguments)
+
+    def _autograd_kernel(self, *arguments: Any) -> Any:
+        tensors = _flatten(arguments[: self._tensor_count])
+        if _needs_autograd(tensors):
+            return self._apply_traced(*tensors, arguments)
+        return self._below_autograd(*arguments)
+
+    def _below_autograd(self, *arguments: Any) -> Any:
+        with below_autograd():
+            return self.overload(*arguments)
 
 
-FIRST_ORDER_ONLY = no_gradient("second derivatives")
+class OpLackingGradient(DifferentiableOp):
+    """An op whose derivative exists but is not implemented: asking for it raises."""
+
+    def __init__(self, schema: str, *, refused: str) -> None:
+        super().__init__(schema)
+        self._save = _save_nothing
+        self._backward = functools.partial(_refuse_derivative, refused)
+
+
+class BackwardOp(OpLackingGradient):
+    """The kernel of a backward pass. Its first argument is the gradient of the op's result."""
+
+    def __init__(self, schema: str) -> None:
+        super().__init__(schema, refused="second derivatives")
+
+    def __call__(self, grad: Tensor, *arguments: Any) -> Any:
+        if is_last_derivative(grad):
+            return self.kernel(grad, *arguments)
+        return super().__call__(grad, *arguments)
+
+
+def is_last_derivative(grad: Tensor) -> bool:
+    """Whether the backward pass that was given `grad` is neither differentiated nor traced."""
+    differentiated = is_grad_enabled() or forward_mode_is_on() or transforms_are_active()
+    return not (differentiated or is_compiling()) and type(grad) is Tensor
 
 
 def may_be_differentiated(*tensors: Tensor) -> bool:
-    """Whether a derivative may be asked of a result. A recorded graph may be trained later."""
+    """Whether a gradient may be asked of a result. A recorded graph may be trained later."""
     if is_compiling():
         return torch.compiler.is_exporting() or is_grad_enabled()
-    if _is_tracing() or _are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if is_tracing() or transforms_are_active():
         return True
-    return is_grad_enabled() and _any_requires_grad(*tensors)
+    return _needs_autograd(tensors)
 
 
 def computing_dtype(*tensors: Tensor) -> torch.dtype:
@@ -104,78 +208,103 @@ def computing_dtype(*tensors: Tensor) -> torch.dtype:
     return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
 
 
-def _refusal(device: str, problem: str) -> Op:
-    def refuse(*_: Any) -> NoReturn:
-        raise RuntimeError(f"rcnn_ops has no {device} kernels: {problem}")
-
-    return refuse
-
-
-def _entry(name: str, kernel: Op, gradient: Gradient | None, registered: Op | None) -> Op:
-    """Calls `registered` if a tracer is watching, else `kernel`, with autograd if needed."""
-    plain, transformable = _functions(name, kernel, gradient) if gradient else (None, None)
-
-    def call(*args: Any) -> Any:
-        if registered is not None and (is_compiling() or has_torch_function(args) or _is_tracing()):
-            return registered(*args)
-        if plain is not None and transformable is not None:
-            if _are_functorch_transforms_active():
-                return transformable(*args)
-            if (is_grad_enabled() and _any_requires_grad(*args)) or forward_ad._current_level >= 0:
-                return plain(*args)
-        return kernel(*args)
-
-    return call
+def result_type(named_tuple: Decorated) -> Decorated:
+    """Marks a NamedTuple that an op returns, so that it is saved and loaded as a tuple would be."""
+    assert isinstance(named_tuple, type)
+    name_in_exported_programs(named_tuple, f"rcnn_ops.{named_tuple.__name__}")
+    torch.serialization.add_safe_globals([named_tuple])
+    return named_tuple
 
 
-def _list_entry(name: str, kernel: Op, gradient: Gradient, registered: Op | None) -> Op:
-    """For an op that takes a list first, or returns one: autograd does not look inside lists."""
-
-    def gather(args: Sequence[Any]) -> tuple[Any, ...]:
-        length = args[-1]
-        return tuple(args[:-1]) if length is None else (list(args[:length]), *args[length:-1])
-
-    def run(*args: Any) -> Any:
-        output = kernel(*gather(args))
-        return tuple(output) if isinstance(output, list) else output
-
-    spread = _entry(
-        name,
-        run,
-        Gradient(lambda ctx, out, *args: gradient.save(ctx, out, *gather(args)), gradient.backward),
-        None if registered is None else lambda *args: registered(*gather(args)),
-    )
-
-    def call(first: Any, *args: Any) -> Any:
-        if isinstance(first, Tensor):
-            return list(spread(first, *args, None))
-        return spread(*first, *args, len(first))
-
-    return call
+def _define(name: str, signature: str, float32_autocast: bool) -> Any:
+    _LIBRARY.define(f"{name}({signature}", tags=torch.Tag.pt2_compliant_tag)
+    overload = getattr(torch.ops.rcnn_ops, name).default
+    torch.library.register_vmap(overload, functools.partial(once_per_item, overload), lib=_LIBRARY)
+    for device, backend in BACKENDS.items():
+        if backend.problem:
+            _LIBRARY.impl(name, functools.partial(_refuse_device, device, backend.problem), device)
+        if float32_autocast:
+            torch.library.register_autocast(overload, device.lower(), torch.float32, lib=_LIBRARY)
+    return overload
 
 
-def _functions(name: str, kernel: Op, gradient: Gradient) -> tuple[Op, Op]:
-    """`apply` of a plain `autograd.Function`, and of the slower form that torch.func needs."""
-    save, leading_gradients = gradient.save, gradient.backward
+def _functions(op: DifferentiableOp) -> tuple[Kernel, Kernel, Kernel]:
+    """`apply` of the op's `autograd.Function`s: for eager calls, for torch.ops, for torch.func.
 
-    def forward(ctx: Any, *args: Any) -> Any:
-        output = kernel(*args)
-        save(ctx, output, *args)
-        return output
+    Each takes the tensors that autograd follows, then all the op's arguments as one tuple.
+    """
 
-    def backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-        leading = () if grad is None else leading_gradients(ctx, grad)
-        return leading + (None,) * (len(ctx.needs_input_grad) - len(leading))
+    class Base(torch.autograd.Function):
+        @staticmethod
+        def backward(ctx: Any, *grads: Tensor) -> Gradients:
+            return *op._backward(ctx, *grads), None
 
-    def jvp(*_: Any) -> NoReturn:
-        raise RuntimeError(f"rcnn_ops.{name} does not support forward-mode derivatives")
+        @staticmethod
+        def jvp(ctx: Any, *tangents: Tensor) -> NoReturn:
+            raise RuntimeError(f"rcnn_ops.{op.name} does not support forward-mode derivatives")
 
-    def function(**members: Any) -> Any:
-        return type(name, (torch.autograd.Function,), {"backward": backward, "jvp": jvp, **members})
+    class Eager(Base):
+        @staticmethod
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            if op._eager_forward is not None:
+                return op._eager_forward(ctx, *inputs[-1])
+            output = op.kernel(*inputs[-1])
+            op._save(ctx, output, *inputs[-1])
+            return _followed(output)
 
-    transformable = function(
-        forward=lambda *args: kernel(*args),
-        setup_context=lambda ctx, args, output: save(ctx, output, *args),
-        generate_vmap_rule=True,
-    )
-    return function(forward=gradient.eager_forward or forward).apply, transformable.apply
+    class Traced(Base):
+        @staticmethod
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            output = op._below_autograd(*inputs[-1])
+            op._save(ctx, output, *inputs[-1])
+            return _followed(output)
+
+    class Transformed(Base):
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(*inputs: Any) -> Any:
+            return _followed(op._below_autograd(*inputs[-1]))
+
+        @staticmethod
+        def setup_context(ctx: Any, inputs: Arguments, output: Any) -> None:
+            op._save(ctx, output, *inputs[-1])
+
+    def named(function: type[Base]) -> Kernel:
+        """Profiles and error messages show a Function under the name that it was made with."""
+        return type(op.name, (function,), {}).apply  # type: ignore[attr-defined]
+
+    return named(Eager), named(Traced), named(Transformed)
+
+
+def _followed(output: Any) -> Any:
+    """Autograd follows the tensors of a tuple, but not those of a list."""
+    return tuple(output) if type(output) is list else output
+
+
+def _flatten(tensors_and_lists: Arguments) -> Arguments:
+    tensors = []
+    for one in tensors_and_lists:
+        tensors += one if isinstance(one, list) else [one]
+    return tuple(tensors)
+
+
+def _needs_autograd(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether a result needs a gradient, or may have a forward-mode derivative to be refused."""
+    if is_grad_enabled():
+        for tensor in tensors:
+            if getattr(tensor, "requires_grad", False):
+                return True
+    return forward_mode_is_on()
+
+
+def _save_nothing(ctx: Any, output: Any, *arguments: Any) -> None:
+    pass
+
+
+def _refuse_derivative(refused: str, ctx: Any, *grads: Tensor) -> NoReturn:
+    raise RuntimeError(f"rcnn_ops does not support {refused}")
+
+
+def _refuse_device(device: str, problem: str, *arguments: Any) -> NoReturn:
+    raise RuntimeError(f"rcnn_ops has no {device} kernels: {problem}")

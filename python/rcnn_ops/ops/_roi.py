@@ -15,16 +15,17 @@ def as_rois(boxes: Tensor | list[Tensor]) -> Tensor:
     if len(boxes) == 0:
         raise RuntimeError("boxes is an empty list, expected one [L, 4] tensor per image")
     rows: list[Tensor] = []
-    for image, own in enumerate(boxes):
-        if own.dim() != 2 or own.size(1) != 4:
-            raise RuntimeError(f"boxes[{image}] has shape {list(own.shape)}, expected [L, 4]")
+    for image, image_boxes in enumerate(boxes):
+        if image_boxes.dim() != 2 or image_boxes.size(1) != 4:
+            shape = list(image_boxes.shape)
+            raise RuntimeError(f"boxes[{image}] has shape {shape}, expected [L, 4]")
         # In half precision a large batch index would round to another image's.
-        rows.append(torch.constant_pad_nd(at_least_float32(own), [1, 0], image))
+        rows.append(torch.constant_pad_nd(at_least_float32(image_boxes), [1, 0], image))
     return rows[0] if len(rows) == 1 else torch.cat(rows)
 
 
 def as_pair(size: int | Sequence[int]) -> tuple[int, int]:
-    if not isinstance(size, Sequence):
+    if isinstance(size, int) or not isinstance(size, Sequence):  # the first test is much quicker
         return size, size
     if len(size) != 2:
         raise ValueError(f"output_size is {size}, expected an int or (height, width)")
@@ -46,7 +47,11 @@ def new_maps(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
 
 def map_sizes(maps: Sequence[Tensor]) -> list[int]:
     """The batch size, then each map's height and width: all that a backward op needs of them."""
-    return [maps[0].shape[0], *(side for one in maps for side in one.shape[2:])]
+    sizes = [maps[0].shape[0]]
+    for level in maps:
+        _, _, height, width = level.shape
+        sizes += height, width
+    return sizes
 
 
 def new_map_gradients(grad: Tensor, sizes: list[int], channels_last: bool) -> list[Tensor]:

@@ -5,60 +5,106 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rcnn_ops.ops._define import (
-    FIRST_ORDER_ONLY,
-    Gradient,
-    computing_dtype,
-    define,
-    save_two_tensors,
-)
+from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients, computing_dtype
 from rcnn_ops.ops.boxes import box_convert
 
-
-def _matrix_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    arguments = (grad, *ctx.saved_tensors, *ctx.options)
-    return tuple(
-        _matrix_backward(*arguments, side == 1) if ctx.needs_input_grad[side] else None
-        for side in (0, 1)
-    )
-
-
-def _paired_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    boxes = ctx.saved_tensors
-    return tuple(
-        _paired_backward(grad, boxes[side], boxes[1 - side], *ctx.options)
-        if ctx.needs_input_grad[side]
-        else None
-        for side in (0, 1)
-    )
-
-
-_matrix = define(
-    "box_iou(Tensor boxes1, Tensor boxes2, str kind, float eps) -> Tensor",
-    lambda a, b, *_: a.new_empty((*a.shape[:-1], b.shape[-2]), dtype=computing_dtype(a, b)),
-    Gradient(save_two_tensors, _matrix_gradients),
-)
-_matrix_backward = define(
+_matrix = DifferentiableOp("box_iou(Tensor boxes1, Tensor boxes2, str kind, float eps) -> Tensor")
+# The gradient of boxes1, or of boxes2 if `second`.
+_matrix_backward = BackwardOp(
     "box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, str kind, float eps, bool second)"
-    " -> Tensor",
-    lambda grad, a, b, kind, eps, second: a.new_empty(
-        (b if second else a).shape, dtype=computing_dtype(a, b)
-    ),
-    FIRST_ORDER_ONLY,
+    " -> Tensor"
 )
-_PAIRED = "Tensor boxes1, Tensor boxes2, str kind, float eps, bool as_loss, str reduction"
-_paired = define(
-    f"paired_box_iou({_PAIRED}) -> Tensor",
-    lambda a, b, *options: a.new_empty(
-        a.shape[:-1] if options[-1] == "none" else (), dtype=computing_dtype(a, b)
-    ),
-    Gradient(save_two_tensors, _paired_gradients),
+
+
+@_matrix.fake
+def _fake_matrix(boxes1: Tensor, boxes2: Tensor, kind: str, eps: float) -> Tensor:
+    shape = (*boxes1.shape[:-1], boxes2.shape[-2])
+    return boxes1.new_empty(shape, dtype=computing_dtype(boxes1, boxes2))
+
+
+@_matrix_backward.fake
+def _fake_matrix_backward(
+    grad: Tensor, boxes1: Tensor, boxes2: Tensor, kind: str, eps: float, second: bool
+) -> Tensor:
+    shape = boxes2.shape if second else boxes1.shape
+    return boxes1.new_empty(shape, dtype=computing_dtype(boxes1, boxes2))
+
+
+@_matrix.save
+def _save_matrix(
+    ctx: Any, output: Tensor, boxes1: Tensor, boxes2: Tensor, kind: str, eps: float
+) -> None:
+    ctx.save_for_backward(boxes1, boxes2)
+    ctx.kind, ctx.eps = kind, eps
+
+
+@_matrix.backward
+def _matrix_gradients(ctx: Any, grad: Tensor) -> Gradients:
+    boxes1, boxes2 = ctx.saved_tensors
+    grad_boxes1 = grad_boxes2 = None
+    if ctx.needs_input_grad[0]:
+        grad_boxes1 = _matrix_backward(grad, boxes1, boxes2, ctx.kind, ctx.eps, False)
+    if ctx.needs_input_grad[1]:
+        grad_boxes2 = _matrix_backward(grad, boxes1, boxes2, ctx.kind, ctx.eps, True)
+    return grad_boxes1, grad_boxes2
+
+
+_paired = DifferentiableOp(
+    "paired_box_iou(Tensor boxes1, Tensor boxes2, str kind, float eps, bool as_loss,"
+    " str reduction) -> Tensor"
 )
-_paired_backward = define(
-    f"paired_box_iou_backward(Tensor grad, {_PAIRED}) -> Tensor",
-    lambda grad, a, b, *_: a.new_empty(a.shape, dtype=computing_dtype(a, b)),
-    FIRST_ORDER_ONLY,
+# The gradient of boxes1. Every overlap is symmetric, so swapping the boxes gives that of boxes2.
+_paired_backward = BackwardOp(
+    "paired_box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, str kind, float eps,"
+    " bool as_loss, str reduction) -> Tensor"
 )
+
+
+@_paired.fake
+def _fake_paired(
+    boxes1: Tensor, boxes2: Tensor, kind: str, eps: float, as_loss: bool, reduction: str
+) -> Tensor:
+    shape = boxes1.shape[:-1] if reduction == "none" else ()
+    return boxes1.new_empty(shape, dtype=computing_dtype(boxes1, boxes2))
+
+
+@_paired_backward.fake
+def _fake_paired_backward(
+    grad: Tensor,
+    boxes1: Tensor,
+    boxes2: Tensor,
+    kind: str,
+    eps: float,
+    as_loss: bool,
+    reduction: str,
+) -> Tensor:
+    return boxes1.new_empty(boxes1.shape, dtype=computing_dtype(boxes1, boxes2))
+
+
+@_paired.save
+def _save_paired(
+    ctx: Any,
+    output: Tensor,
+    boxes1: Tensor,
+    boxes2: Tensor,
+    kind: str,
+    eps: float,
+    as_loss: bool,
+    reduction: str,
+) -> None:
+    ctx.save_for_backward(boxes1, boxes2)
+    ctx.options = kind, eps, as_loss, reduction
+
+
+@_paired.backward
+def _paired_gradients(ctx: Any, grad: Tensor) -> Gradients:
+    boxes1, boxes2 = ctx.saved_tensors
+    grad_boxes1 = grad_boxes2 = None
+    if ctx.needs_input_grad[0]:
+        grad_boxes1 = _paired_backward(grad, boxes1, boxes2, *ctx.options)
+    if ctx.needs_input_grad[1]:
+        grad_boxes2 = _paired_backward(grad, boxes2, boxes1, *ctx.options)
+    return grad_boxes1, grad_boxes2
 
 
 def _broadcast(boxes1: Tensor, boxes2: Tensor, kept: int) -> tuple[Tensor, Tensor]:

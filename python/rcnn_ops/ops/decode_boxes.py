@@ -2,37 +2,56 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from rcnn_ops.ops._define import (
-    FIRST_ORDER_ONLY,
-    Gradient,
-    Op,
-    computing_dtype,
-    define,
-    save_two_tensors,
-)
+from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients, computing_dtype
 from rcnn_ops.ops.boxes import at_least_float32, check_boxes, clip_boxes_to_image
 
 UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 MAX_LOG_SCALE = math.log(1000 / 16)
 
-
-_decode = define(
-    "decode_boxes(Tensor deltas, Tensor boxes, float[] weights, float max_log_scale) -> Tensor",
-    lambda deltas, boxes, *_: deltas.new_empty(deltas.shape, dtype=computing_dtype(deltas, boxes)),
-    Gradient(save_two_tensors, lambda ctx, grad: _backward(grad, *ctx.saved_tensors, *ctx.options)),
+_decode = DifferentiableOp(
+    "decode_boxes(Tensor deltas, Tensor boxes, float[] weights, float max_log_scale) -> Tensor"
 )
-_backward: Op = define(
+decode_backward_op = BackwardOp(
     "decode_boxes_backward(Tensor grad, Tensor deltas, Tensor boxes, float[] weights,"
-    " float max_log_scale) -> (Tensor, Tensor)",
-    lambda grad, *rest: tuple(
-        one.new_empty(one.shape, dtype=computing_dtype(*rest[:2])) for one in rest[:2]
-    ),
-    FIRST_ORDER_ONLY,
+    " float max_log_scale) -> (Tensor, Tensor)"
 )
+
+
+@_decode.fake
+def _fake(deltas: Tensor, boxes: Tensor, weights: list[float], max_log_scale: float) -> Tensor:
+    return deltas.new_empty(deltas.shape, dtype=computing_dtype(deltas, boxes))
+
+
+@decode_backward_op.fake
+def _fake_backward(
+    grad: Tensor, deltas: Tensor, boxes: Tensor, weights: list[float], max_log_scale: float
+) -> tuple[Tensor, Tensor]:
+    dtype = computing_dtype(deltas, boxes)
+    return deltas.new_empty(deltas.shape, dtype=dtype), boxes.new_empty(boxes.shape, dtype=dtype)
+
+
+@_decode.save
+def _save(
+    ctx: Any,
+    output: Tensor,
+    deltas: Tensor,
+    boxes: Tensor,
+    weights: list[float],
+    max_log_scale: float,
+) -> None:
+    ctx.save_for_backward(deltas, boxes)
+    ctx.weights, ctx.max_log_scale = weights, max_log_scale
+
+
+@_decode.backward
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
+    deltas, boxes = ctx.saved_tensors
+    return decode_backward_op(grad, deltas, boxes, ctx.weights, ctx.max_log_scale)
 
 
 def decode_boxes(
@@ -68,11 +87,11 @@ def encode_boxes(
     check_boxes(boxes)
     if len(weights) != 4 or not all(weight > 0 for weight in weights):
         raise ValueError(f"weights is {weights}, expected 4 positive numbers")
-    wanted, own = at_least_float32(gt_boxes).unbind(-1), at_least_float32(boxes).unbind(-1)
+    wanted, given = at_least_float32(gt_boxes).unbind(-1), at_least_float32(boxes).unbind(-1)
     shifts, growths = [], []
     for axis in (0, 1):
-        gt_size, size = wanted[axis + 2] - wanted[axis], own[axis + 2] - own[axis]
-        offset = wanted[axis].add(gt_size, alpha=0.5) - own[axis].add(size, alpha=0.5)
+        gt_size, size = wanted[axis + 2] - wanted[axis], given[axis + 2] - given[axis]
+        offset = wanted[axis].add(gt_size, alpha=0.5) - given[axis].add(size, alpha=0.5)
         shifts.append(offset / size)
         growths.append((gt_size / size).log())
     parts = zip(shifts + growths, weights, strict=True)

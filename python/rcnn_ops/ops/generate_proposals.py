@@ -1,31 +1,55 @@
 """From a proposal network's raw outputs to proposals."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rcnn_ops.ops import _image_sizes
-from rcnn_ops.ops._define import computing_dtype, define
+from rcnn_ops.ops._define import Op, computing_dtype, result_type
 from rcnn_ops.ops.anchors import Stride, stride_pair
 from rcnn_ops.ops.decode_boxes import MAX_LOG_SCALE, UNIT_WEIGHTS
 
-
-def _fake(objectness: list[Tensor], deltas: list[Tensor], *rest: Any) -> tuple[Tensor, ...]:
-    first, post_nms_top_n = objectness[0], rest[4]
-    shape, dtype = (first.shape[0], post_nms_top_n), computing_dtype(first, deltas[0])
-    boxes, scores = first.new_empty((*shape, 4), dtype=dtype), first.new_empty(shape, dtype=dtype)
-    return boxes, scores, first.new_empty(shape[0], dtype=torch.int64)
-
-
-_generate_proposals = define(
+_generate_proposals = Op(
     "generate_proposals(Tensor[] objectness, Tensor[] deltas, Tensor[] cell_anchors,"
     " SymInt[] strides, Tensor image_sizes, int pre_nms_top_n, int post_nms_top_n,"
     " float nms_threshold, float score_threshold, float min_size, float[] weights,"
-    " float max_log_scale) -> (Tensor, Tensor, Tensor)",
-    _fake,
+    " float max_log_scale) -> (Tensor, Tensor, Tensor)"
 )
+
+
+@_generate_proposals.fake
+def _fake(
+    objectness: list[Tensor],
+    deltas: list[Tensor],
+    cell_anchors: list[Tensor],
+    strides: list[int],
+    image_sizes: Tensor,
+    pre_nms_top_n: int,
+    post_nms_top_n: int,
+    nms_threshold: float,
+    score_threshold: float,
+    min_size: float,
+    weights: list[float],
+    max_log_scale: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    images, dtype = objectness[0].shape[0], computing_dtype(objectness[0], deltas[0])
+    boxes = objectness[0].new_empty((images, post_nms_top_n, 4), dtype=dtype)
+    scores = boxes.new_empty((images, post_nms_top_n))
+    return boxes, scores, boxes.new_empty(images, dtype=torch.int64)
+
+
+@result_type
+class Proposals(NamedTuple):
+    """Each of B images' proposals, best first and padded with zeros to K."""
+
+    boxes: Tensor
+    """`[B, K, 4]`."""
+    scores: Tensor
+    """Probabilities `[B, K]`."""
+    counts: Tensor
+    """int64 `[B]`: how many are not padding."""
 
 
 def generate_proposals(
@@ -41,7 +65,7 @@ def generate_proposals(
     min_size: float = 1e-3,
     weights: Sequence[float] = UNIT_WEIGHTS,
     max_log_scale: float = MAX_LOG_SCALE,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> Proposals:
     """Per level: takes the best anchors, decodes, clips, filters and runs NMS. Then merges levels.
 
     The first four arguments have one entry per level. Proposals carry no gradient.
@@ -52,21 +76,30 @@ def generate_proposals(
         cell_anchors: `[A, 4]`; with `strides`, as for `generate_anchors`.
         image_sizes: each image's `(height, width)`, as pairs or a `[B, 2]` tensor.
         pre_nms_top_n: anchors taken from each level of each image.
+        post_nms_top_n: proposals kept for each image.
+        nms_threshold: the IoU above which the better of two boxes of one level drops the other.
         score_threshold: the least probability of a proposal.
         min_size: the least side of a proposal.
+        weights, max_log_scale: as for `decode_boxes`.
 
     Returns:
-        Boxes `[B, post_nms_top_n, 4]` and probabilities `[B, post_nms_top_n]`, best first and
-        padded with zeros, and their counts `[B]`.
+        `boxes` `[B, post_nms_top_n, 4]` and `scores` `[B, post_nms_top_n]`, which are
+        probabilities, best first and padded with zeros; and their `counts` `[B]`.
     """
     if len(objectness) == 0:
         raise RuntimeError("objectness is empty, expected one tensor per level")
-    return _generate_proposals(
+    boxes, scores, counts = _generate_proposals(
         list(objectness),
         list(deltas),
         list(cell_anchors),
         [step for stride in strides for step in stride_pair(stride)],
         _image_sizes.as_tensor(image_sizes, objectness[0].device),
-        *(pre_nms_top_n, post_nms_top_n, nms_threshold, score_threshold, min_size),
-        *(weights, max_log_scale),
+        pre_nms_top_n,
+        post_nms_top_n,
+        nms_threshold,
+        score_threshold,
+        min_size,
+        weights,
+        max_log_scale,
     )
+    return Proposals(boxes, scores, counts)

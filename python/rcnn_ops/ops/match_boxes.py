@@ -3,16 +3,26 @@
 import torch
 from torch import Tensor
 
-from rcnn_ops.ops._define import define
+from rcnn_ops.ops._define import Op
 
 BACKGROUND = -1
 IGNORED = -2
 
-_match_boxes = define(
+_match_boxes = Op(
     "match_boxes(Tensor gt_boxes, Tensor boxes, float high_threshold, float low_threshold,"
-    " bool allow_low_quality_matches) -> Tensor",
-    lambda gt_boxes, boxes, *_: boxes.new_empty(boxes.shape[0], dtype=torch.int64),
+    " bool allow_low_quality_matches) -> Tensor"
 )
+
+
+@_match_boxes.fake
+def _fake(
+    gt_boxes: Tensor,
+    boxes: Tensor,
+    high_threshold: float,
+    low_threshold: float,
+    allow_low_quality_matches: bool,
+) -> Tensor:
+    return boxes.new_empty(boxes.shape[0], dtype=torch.int64)
 
 
 def match_boxes(

@@ -7,37 +7,77 @@ import torch
 from torch import Tensor, nn
 
 from rcnn_ops.ops import _roi
-from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, Op, define
+from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients
 
-_OPTIONS = (
-    "float[] scales, float canonical_scale, int canonical_level, int sampling_ratio, bool aligned,"
-    " bool channels_last"
-)
-
-
-def _fake(features: list[Tensor], rois: Tensor, height: int, width: int, *rest: Any) -> Tensor:
-    return _roi.new_maps(
-        features[0], (rois.shape[0], features[0].shape[1], height, width), rest[-1]
-    )
-
-
-def _save(ctx: Any, _: Tensor, features: list[Tensor], rois: Tensor, *rest: Any) -> None:
-    ctx.save_for_backward(rois)
-    ctx.options = (_roi.map_sizes(features), *rest[2:-1], _roi.is_channels_last(features[0]))
-
-
-_align = define(
+_align = DifferentiableOp(
     "multiscale_roi_align(Tensor[] features, Tensor rois, SymInt height, SymInt width,"
-    f" {_OPTIONS}) -> Tensor",
-    _fake,
-    Gradient(_save, lambda ctx, grad: tuple(_backward(grad, *ctx.saved_tensors, *ctx.options))),
+    " float[] scales, float canonical_scale, int canonical_level, int sampling_ratio, bool aligned,"
+    " bool channels_last) -> Tensor"
 )
-_backward: Op = define(
+_align_backward = BackwardOp(
     "multiscale_roi_align_backward(Tensor grad, Tensor rois, SymInt[] map_sizes,"
-    f" {_OPTIONS}) -> Tensor[]",
-    lambda grad, rois, sizes, *rest: _roi.new_map_gradients(grad, sizes, rest[-1]),
-    FIRST_ORDER_ONLY,
+    " float[] scales, float canonical_scale, int canonical_level, int sampling_ratio, bool aligned,"
+    " bool channels_last) -> Tensor[]"
 )
+
+
+@_align.fake
+def _fake(
+    features: list[Tensor],
+    rois: Tensor,
+    height: int,
+    width: int,
+    scales: list[float],
+    canonical_scale: float,
+    canonical_level: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> Tensor:
+    shape = (rois.shape[0], features[0].shape[1], height, width)
+    return _roi.new_maps(features[0], shape, channels_last)
+
+
+@_align_backward.fake
+def _fake_backward(
+    grad: Tensor,
+    rois: Tensor,
+    map_sizes: list[int],
+    scales: list[float],
+    canonical_scale: float,
+    canonical_level: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> list[Tensor]:
+    return _roi.new_map_gradients(grad, map_sizes, channels_last)
+
+
+@_align.save
+def _save(
+    ctx: Any,
+    output: Tensor,
+    features: list[Tensor],
+    rois: Tensor,
+    height: int,
+    width: int,
+    scales: list[float],
+    canonical_scale: float,
+    canonical_level: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> None:
+    ctx.save_for_backward(rois)
+    ctx.map_sizes, ctx.channels_last = _roi.map_sizes(features), _roi.is_channels_last(features[0])
+    ctx.options = scales, canonical_scale, canonical_level, sampling_ratio, aligned
+
+
+@_align.backward
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
+    (rois,) = ctx.saved_tensors
+    grad_features = _align_backward(grad, rois, ctx.map_sizes, *ctx.options, ctx.channels_last)
+    return *grad_features, None
 
 
 def multiscale_roi_align(
@@ -55,9 +95,13 @@ def multiscale_roi_align(
 
     Args:
         features: `[N, C, H, W]` maps, finest first, each with half the resolution of the last.
+        boxes, output_size, sampling_ratio, aligned: as for `roi_align`.
         scales: each map's `spatial_scale`.
         canonical_scale: a box of this side goes to the map of scale `2 ** -canonical_level`.
         channels_last: the layout of the result; by default that of the first map.
+
+    Returns:
+        `[K, C, height, width]`, in the order of `boxes`.
     """
     if len(features) == 0:
         raise RuntimeError("features is empty, expected one map per level")

@@ -1,35 +1,50 @@
 """Greedy non-maximum suppression."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rcnn_ops.ops._define import define
+from rcnn_ops.ops._define import Op, result_type
+
+_nms = Op(
+    "nms(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs, int? max_output) -> Tensor"
+)
+_nms_padded = Op(
+    "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, SymInt max_output, Tensor? idxs,"
+    " float score_threshold) -> (Tensor, Tensor)"
+)
 
 
-def _fake_nms(boxes: Tensor, *_: Any) -> Tensor:
+@_nms.fake
+def _fake(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None, max_output: int | None
+) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
+@_nms_padded.fake
 def _fake_padded(
-    boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int, *_: Any
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    max_output: int,
+    idxs: Tensor | None,
+    score_threshold: float,
 ) -> tuple[Tensor, Tensor]:
-    kept = boxes.new_empty((boxes.shape[0], max_output), dtype=torch.int64)
-    return kept, kept.new_empty(boxes.shape[0])
+    indices = boxes.new_empty((boxes.shape[0], max_output), dtype=torch.int64)
+    return indices, indices.new_empty(boxes.shape[0])
 
 
-_nms = define(
-    "nms(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs, int? max_output)"
-    " -> Tensor",
-    _fake_nms,
-)
-_nms_padded = define(
-    "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, SymInt max_output, Tensor? idxs,"
-    " float score_threshold) -> (Tensor, Tensor)",
-    _fake_padded,
-)
+@result_type
+class KeptBoxes(NamedTuple):
+    """The boxes that NMS keeps in each of B images, best first and padded to K."""
+
+    indices: Tensor
+    """int64 `[B, K]`, with -1 for padding."""
+    counts: Tensor
+    """int64 `[B]`: how many are not padding."""
 
 
 def nms(
@@ -65,7 +80,7 @@ def nms_padded(
     max_output: int,
     idxs: Tensor | None = None,
     score_threshold: float = -math.inf,
-) -> tuple[Tensor, Tensor]:
+) -> KeptBoxes:
     """NMS on each image of a batch, with fixed output shapes and no wait for the device.
 
     Args:
@@ -75,6 +90,7 @@ def nms_padded(
         score_threshold: only higher scores take part. The default lets every box in.
 
     Returns:
-        Indices `[B, max_output]`, best first and padded with -1, and their counts `[B]`.
+        `indices` `[B, max_output]`, best first and padded with -1, and their `counts` `[B]`.
     """
-    return _nms_padded(boxes, scores, iou_threshold, max_output, idxs, score_threshold)
+    indices, counts = _nms_padded(boxes, scores, iou_threshold, max_output, idxs, score_threshold)
+    return KeptBoxes(indices, counts)

@@ -4,35 +4,79 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.jit.annotations import BroadcastingList2
 
+from rcnn_ops._torch_private import BroadcastingList2
 from rcnn_ops.ops import _roi
-from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, Op, define
+from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients
 
-
-def _fake(input: Tensor, rois: Tensor, scale: float, height: int, width: int, *rest: Any) -> Tensor:
-    return _roi.new_maps(input, (rois.shape[0], input.shape[1], height, width), rest[-1])
-
-
-def _save(ctx: Any, _: Tensor, input: Tensor, rois: Tensor, scale: float, *rest: Any) -> None:
-    ctx.save_for_backward(rois)
-    sampling_ratio, aligned = rest[2:4]
-    layout = _roi.is_channels_last(input)
-    ctx.options = (_roi.map_sizes([input]), scale, sampling_ratio, aligned, layout)
-
-
-roi_align_op = define(
+roi_align_op = DifferentiableOp(
     "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt height, SymInt width,"
-    " int sampling_ratio, bool aligned, bool channels_last) -> Tensor",
-    _fake,
-    Gradient(_save, lambda ctx, grad: (_backward(grad, *ctx.saved_tensors, *ctx.options),)),
+    " int sampling_ratio, bool aligned, bool channels_last) -> Tensor"
 )
-_backward: Op = define(
+roi_align_backward_op = BackwardOp(
     "roi_align_backward(Tensor grad, Tensor rois, SymInt[] map_sizes, float spatial_scale,"
-    " int sampling_ratio, bool aligned, bool channels_last) -> Tensor",
-    lambda grad, rois, sizes, *rest: _roi.new_map_gradients(grad, sizes, rest[-1])[0],
-    FIRST_ORDER_ONLY,
+    " int sampling_ratio, bool aligned, bool channels_last) -> Tensor"
 )
+
+
+@roi_align_op.fake
+def _fake(
+    input: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    height: int,
+    width: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> Tensor:
+    return _roi.new_maps(input, (rois.shape[0], input.shape[1], height, width), channels_last)
+
+
+@roi_align_backward_op.fake
+def _fake_backward(
+    grad: Tensor,
+    rois: Tensor,
+    map_sizes: list[int],
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> Tensor:
+    return _roi.new_map_gradients(grad, map_sizes, channels_last)[0]
+
+
+@roi_align_op.save
+def _save(
+    ctx: Any,
+    output: Tensor,
+    input: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    height: int,
+    width: int,
+    sampling_ratio: int,
+    aligned: bool,
+    channels_last: bool,
+) -> None:
+    ctx.save_for_backward(rois)
+    ctx.map_sizes, ctx.channels_last = _roi.map_sizes([input]), _roi.is_channels_last(input)
+    ctx.spatial_scale, ctx.sampling_ratio, ctx.aligned = spatial_scale, sampling_ratio, aligned
+
+
+@roi_align_op.backward
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
+    (rois,) = ctx.saved_tensors
+    grad_input = roi_align_backward_op(
+        grad,
+        rois,
+        ctx.map_sizes,
+        ctx.spatial_scale,
+        ctx.sampling_ratio,
+        ctx.aligned,
+        ctx.channels_last,
+    )
+    return grad_input, None
 
 
 @torch.fx.wrap

@@ -4,39 +4,78 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.jit.annotations import BroadcastingList2
 
+from rcnn_ops._torch_private import BroadcastingList2
 from rcnn_ops.ops import _roi
-from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, Op, define, may_be_differentiated
+from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients, may_be_differentiated
 
-
-def _fake(
-    input: Tensor, rois: Tensor, _: float, height: int, width: int, layout: bool, with_argmax: bool
-) -> tuple[Tensor, Tensor]:
-    pooled = _roi.new_maps(input, (rois.shape[0], input.shape[1], height, width), layout)
-    return pooled, torch.empty_like(
-        pooled if with_argmax else pooled.new_empty(0), dtype=torch.int32
-    )
-
-
-def _save(ctx: Any, output: Any, input: Tensor, rois: Tensor, scale: float, *_: Any) -> None:
-    ctx.save_for_backward(rois, output[1])
-    ctx.set_materialize_grads(False)  # or autograd would fill in a gradient for the argmax
-    ctx.options = (_roi.map_sizes([input]), scale, _roi.is_channels_last(input))
-
-
-_roi_pool = define(
+# Gives the maxima, and where in its map each one is; without `with_argmax`, an empty tensor.
+roi_pool_op = DifferentiableOp(
     "roi_pool(Tensor input, Tensor rois, float spatial_scale, SymInt height, SymInt width,"
-    " bool channels_last, bool with_argmax) -> (Tensor, Tensor)",
-    _fake,
-    Gradient(_save, lambda ctx, grad: (_backward(grad, *ctx.saved_tensors, *ctx.options),)),
+    " bool channels_last, bool with_argmax) -> (Tensor, Tensor)"
 )
-_backward: Op = define(
+roi_pool_backward_op = BackwardOp(
     "roi_pool_backward(Tensor grad, Tensor rois, Tensor argmax, SymInt[] map_sizes,"
-    " float spatial_scale, bool channels_last) -> Tensor",
-    lambda grad, rois, argmax, sizes, _, layout: _roi.new_map_gradients(grad, sizes, layout)[0],
-    FIRST_ORDER_ONLY,
+    " float spatial_scale, bool channels_last) -> Tensor"
 )
+
+
+@roi_pool_op.fake
+def _fake(
+    input: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    height: int,
+    width: int,
+    channels_last: bool,
+    with_argmax: bool,
+) -> tuple[Tensor, Tensor]:
+    pooled = _roi.new_maps(input, (rois.shape[0], input.shape[1], height, width), channels_last)
+    if with_argmax:
+        return pooled, torch.empty_like(pooled, dtype=torch.int32)
+    return pooled, pooled.new_empty(0, dtype=torch.int32)
+
+
+@roi_pool_backward_op.fake
+def _fake_backward(
+    grad: Tensor,
+    rois: Tensor,
+    argmax: Tensor,
+    map_sizes: list[int],
+    spatial_scale: float,
+    channels_last: bool,
+) -> Tensor:
+    return _roi.new_map_gradients(grad, map_sizes, channels_last)[0]
+
+
+@roi_pool_op.save
+def _save(
+    ctx: Any,
+    output: tuple[Tensor, Tensor],
+    input: Tensor,
+    rois: Tensor,
+    spatial_scale: float,
+    height: int,
+    width: int,
+    channels_last: bool,
+    with_argmax: bool,
+) -> None:
+    _, argmax = output
+    ctx.save_for_backward(rois, argmax)
+    ctx.set_materialize_grads(False)  # or autograd would fill in a gradient for the argmax
+    ctx.map_sizes, ctx.channels_last = _roi.map_sizes([input]), _roi.is_channels_last(input)
+    ctx.spatial_scale = spatial_scale
+
+
+@roi_pool_op.backward
+def _backward(ctx: Any, grad: Tensor | None, grad_argmax: None) -> Gradients:
+    if grad is None:
+        return None, None
+    rois, argmax = ctx.saved_tensors
+    grad_input = roi_pool_backward_op(
+        grad, rois, argmax, ctx.map_sizes, ctx.spatial_scale, ctx.channels_last
+    )
+    return grad_input, None
 
 
 @torch.fx.wrap
@@ -53,9 +92,8 @@ def roi_pool(
     rois, layout = _roi.as_rois(boxes), _roi.is_channels_last(input)
     if not torch.jit.is_scripting():
         with_argmax = may_be_differentiated(input)  # skipping it halves the memory written
-        return _roi_pool(
-            input, rois, spatial_scale, *_roi.as_pair(output_size), layout, with_argmax
-        )[0]
+        height, width = _roi.as_pair(output_size)
+        return roi_pool_op(input, rois, spatial_scale, height, width, layout, with_argmax)[0]
     return torch.ops.rcnn_ops.roi_pool(
         input, rois, spatial_scale, output_size[0], output_size[1], layout, input.requires_grad
     )[0]

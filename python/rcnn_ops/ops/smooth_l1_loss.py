@@ -7,27 +7,65 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rcnn_ops.ops._define import FIRST_ORDER_ONLY, Gradient, define
+from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients, Op, is_last_derivative
+
+_loss = DifferentiableOp(
+    "smooth_l1_loss(Tensor input, Tensor target, Tensor? weight, float beta, str reduction)"
+    " -> Tensor",
+    float32_autocast=True,
+)
+_loss_and_gradient = Op(
+    "smooth_l1_loss_and_gradient(Tensor input, Tensor target, Tensor? weight, float beta,"
+    " str reduction) -> (Tensor, Tensor)"
+)
+_loss_backward = BackwardOp(
+    "smooth_l1_loss_backward(Tensor grad, Tensor input, Tensor target, Tensor? weight, float beta,"
+    " str reduction) -> Tensor"
+)
 
 
 def _result_dtype(*tensors: Tensor | None) -> torch.dtype:
     return functools.reduce(torch.promote_types, [t.dtype for t in tensors if t is not None])
 
 
-def _fake(input: Tensor, target: Tensor, weight: Tensor | None, _: float, reduction: str) -> Tensor:
+@_loss.fake
+def _fake(
+    input: Tensor, target: Tensor, weight: Tensor | None, beta: float, reduction: str
+) -> Tensor:
     shape = input.shape if reduction == "none" else ()
     return input.new_empty(shape, dtype=_result_dtype(input, target, weight))
 
 
-def _fake_backward(grad: Tensor | None, input: Tensor, *rest: Any) -> Tensor:
-    return input.new_empty(input.shape, dtype=_result_dtype(grad, input, *rest[:2]))
+@_loss_and_gradient.fake
+def _fake_with_gradient(
+    input: Tensor, target: Tensor, weight: Tensor | None, beta: float, reduction: str
+) -> tuple[Tensor, Tensor]:
+    loss = _fake(input, target, weight, beta, reduction)
+    return loss, loss.new_empty(input.shape)
 
 
-def _save(ctx: Any, _: Tensor, *arguments: Any) -> None:
-    ctx.save_for_backward(*arguments[:3])
-    ctx.options, ctx.ready = arguments[3:], None
+@_loss_backward.fake
+def _fake_backward(
+    grad: Tensor, input: Tensor, target: Tensor, weight: Tensor | None, beta: float, reduction: str
+) -> Tensor:
+    return input.new_empty(input.shape, dtype=_result_dtype(grad, input, target, weight))
 
 
+@_loss.save
+def _save(
+    ctx: Any,
+    output: Tensor,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    beta: float,
+    reduction: str,
+) -> None:
+    ctx.save_for_backward(input, target, weight, None)
+    ctx.beta, ctx.reduction, ctx.has_early_gradient = beta, reduction, False
+
+
+@_loss.eager_forward
 def _eager_forward(
     ctx: Any, input: Tensor, target: Tensor, weight: Tensor | None, beta: float, reduction: str
 ) -> Tensor:
@@ -36,59 +74,45 @@ def _eager_forward(
     Half precision does not: its gradient would underflow before a loss scale reached it. Nor does
     a GPU, where looking at that scale would mean waiting.
     """
-    if reduction != "none" and input.itemsize > 2 and input.is_cpu:
-        loss, ctx.ready = _loss_and_gradient(input, target, weight, beta, reduction)
+    if input.is_cpu and reduction != "none" and input.itemsize > 2:
+        loss, early_gradient = _loss_and_gradient.kernel(input, target, weight, beta, reduction)
     else:
-        loss, ctx.ready = _loss(input, target, weight, beta, reduction), None
-    ctx.save_for_backward(input, target, weight)
-    ctx.options = beta, reduction
+        loss, early_gradient = _loss.kernel(input, target, weight, beta, reduction), None
+    ctx.save_for_backward(input, target, weight, early_gradient)
+    ctx.beta, ctx.reduction, ctx.has_early_gradient = beta, reduction, early_gradient is not None
     return loss
 
 
-def _is_plain(grad: Tensor) -> bool:
-    """Not part of a second derivative, of a batch of gradients, or of a trace."""
-    batched = torch._C._functorch.is_legacy_batchedtensor(grad)
-    watched = torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling()
-    return type(grad) is Tensor and not (batched or watched or torch.is_grad_enabled())
+def _scaled(early_gradient: Tensor, grad: Tensor) -> Tensor | None:
+    """`early_gradient` times `grad`, in place, or None if that is no job for plain arithmetic."""
+    if not is_last_derivative(grad):
+        return None
+    try:
+        scale = grad.item()
+    except RuntimeError:  # a batch of gradients, from `is_grads_batched`
+        return None
+    if not math.isfinite(scale):  # zero weights must still give 0
+        return None
+    # Through `data`, later changes to it do not count as changes to a saved tensor.
+    return early_gradient.data if scale == 1 else early_gradient.data.mul_(grad)
 
 
-def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    input, target, weight = ctx.saved_tensors
-    beta, reduction = ctx.options
-    needed = ctx.needs_input_grad
-    by_input, ctx.ready = ctx.ready, None  # given away, so a second backward pass recomputes it
-    usable = by_input is not None and _is_plain(grad)
-    scale = grad.item() if usable else 0
-    if not (usable and math.isfinite(scale)):  # an infinite scale must leave zero weights at 0
-        by_input = _backward(grad, input, target, weight, beta, reduction)
-    elif scale != 1:
-        by_input.mul_(grad)
-    by_weight = None
-    if needed[2]:
-        count = max(input.numel(), 1) if reduction == "mean" else 1
-        by_weight = _loss(input, target, None, beta, "none") * (grad / count)
-        by_weight = by_weight.masked_fill((weight == 0) & ~by_weight.isfinite(), 0)
-    return by_input, -by_input if needed[1] else None, by_weight
-
-
-_loss = define(
-    "smooth_l1_loss(Tensor input, Tensor target, Tensor? weight, float beta, str reduction)"
-    " -> Tensor",
-    _fake,
-    Gradient(_save, _gradients, _eager_forward),
-    float32_autocast=True,
-)
-_loss_and_gradient = define(
-    "smooth_l1_loss_and_gradient(Tensor input, Tensor target, Tensor? weight, float beta,"
-    " str reduction) -> (Tensor, Tensor)",
-    lambda *arguments: (_fake(*arguments), _fake_backward(None, *arguments)),
-)
-_backward = define(
-    "smooth_l1_loss_backward(Tensor grad, Tensor input, Tensor target, Tensor? weight, float beta,"
-    " str reduction) -> Tensor",
-    _fake_backward,
-    FIRST_ORDER_ONLY,
-)
+@_loss.backward
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
+    input, target, weight, early_gradient = ctx.saved_tensors
+    grad_input = grad_target = grad_weight = None
+    if ctx.has_early_gradient:
+        ctx.has_early_gradient = False  # it is given away, so a second backward pass recomputes it
+        grad_input = _scaled(early_gradient, grad)
+    if grad_input is None:
+        grad_input = _loss_backward(grad, input, target, weight, ctx.beta, ctx.reduction)
+    if ctx.needs_input_grad[1]:
+        grad_target = -grad_input
+    if ctx.needs_input_grad[2]:
+        count = max(input.numel(), 1) if ctx.reduction == "mean" else 1
+        grad_weight = _loss(input, target, None, ctx.beta, "none") * (grad / count)
+        grad_weight = grad_weight.masked_fill((weight == 0) & ~grad_weight.isfinite(), 0)
+    return grad_input, grad_target, grad_weight
 
 
 def smooth_l1_loss(

@@ -1,24 +1,29 @@
 """Soft-NMS (Bodla et al. 2017)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from rcnn_ops.ops._define import computing_dtype, define, no_gradient
+from rcnn_ops.ops._define import OpLackingGradient, computing_dtype
 
-
-def _fake(boxes: Tensor, scores: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    kept = boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
-    return kept, torch.empty_like(kept, dtype=computing_dtype(boxes, scores))
-
-
-_soft_nms = define(
+_soft_nms = OpLackingGradient(
     "soft_nms(Tensor boxes, Tensor scores, float iou_threshold, float sigma, float score_threshold,"
     " str method, Tensor? idxs) -> (Tensor, Tensor)",
-    _fake,
-    no_gradient("derivatives of soft_nms's scores"),
+    refused="derivatives of soft_nms's scores",
 )
+
+
+@_soft_nms.fake
+def _fake(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    sigma: float,
+    score_threshold: float,
+    method: str,
+    idxs: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    kept = boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+    return kept, torch.empty_like(kept, dtype=computing_dtype(boxes, scores))
 
 
 def soft_nms(

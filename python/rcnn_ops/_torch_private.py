@@ -1,0 +1,53 @@
+"""Every private or deprecated name of torch that this package uses, and why.
+
+Should torch drop one, the package still imports: a slower stand-in takes its place, or the one
+feature that needs it fails.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils import _pytree
+
+transforms_are_active: Callable[[], bool] = getattr(
+    torch._C, "_are_functorch_transforms_active", lambda: True
+)
+"""Whether `vmap` or another transform of torch.func is running. No public function tells. The form
+of `autograd.Function` that they need is right everywhere, but binds a signature on every call."""
+
+
+def forward_mode_is_on() -> bool:
+    """Whether tensors may carry tangents. The public `unpack_dual` must be asked of each tensor,
+    which makes a small call a quarter slower."""
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def below_autograd() -> AbstractContextManager[Any]:
+    """Lets an op's autograd kernel call the same op, so that tracers record that name.
+
+    The public `torch.library.register_autograd` does this too, but drops forward-mode tangents
+    without an error.
+    """
+    return torch._C._AutoDispatchBelowAutograd()
+
+
+def name_in_exported_programs(result_type: type, name: str) -> None:
+    """`torch.export.save` refuses a NamedTuple that has not been named, and has no public way."""
+    if hasattr(_pytree, "_register_namedtuple"):
+        _pytree._register_namedtuple(result_type, serialized_type_name=name)
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 itself. Torch 2.10 has no public test."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)())
+
+
+# The one annotation with which TorchScript, which is deprecated, takes an int, a pair or a list.
+# It goes by this very name.
+try:
+    from torch.jit.annotations import BroadcastingList2 as BroadcastingList2
+except ImportError:
+    BroadcastingList2 = Sequence
