@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 
+import rcnn_ops
 from native_builds import ROOT, find_tool, run
 from rcnn_ops import _native
 
@@ -117,6 +118,15 @@ before = peak()
 print(peak() - before)
 """
     assert float(python("-c", script).stdout) < output_mb + 40
+
+
+def test_running_out_of_memory_is_told_in_torchs_words():
+    many = torch.zeros(1, 4).expand(1 << 28, 4)
+    words = f"DefaultCPUAllocator: can't allocate memory: you tried to allocate {1 << 58} bytes"
+    with pytest.raises(RuntimeError, match=words):
+        torch.empty(1 << 28, 1 << 28)
+    with pytest.raises(RuntimeError, match=words):
+        rcnn_ops.box_iou(many, many)
 
 
 def test_memory_stays_flat_over_100_000_calls():

@@ -24,6 +24,24 @@ int32_t shim_dtype(ScalarType type) {
   return torch::stable::detail::to<int32_t>(torch::stable::detail::from(type));
 }
 
+// The stable ABI drops torch's own error. Code that retries with a smaller batch looks for torch's
+// words, and python/rcnn_ops/ops/_out_of_memory.py reads these to raise torch's type.
+[[noreturn]] void fail_to_allocate(int32_t device_type, int32_t device_index, Sizes sizes,
+                                   ScalarType type) {
+  int64_t bytes = int64_t(aoti_torch_dtype_element_size(shim_dtype(type)));
+  for (const int64_t size : sizes) {
+    RCNN_CHECK(!__builtin_mul_overflow(bytes, size, &bytes), "a tensor of shape ", sizes,
+               " is too large");
+  }
+  if (device_type == aoti_torch_device_type_cuda()) {
+    fail<std::runtime_error>("CUDA out of memory. Tried to allocate ", bytes,
+                             " bytes on cuda:", device_index, ", for a ", type, " tensor of shape ",
+                             sizes);
+  }
+  fail<std::runtime_error>("DefaultCPUAllocator: can't allocate memory: you tried to allocate ",
+                           bytes, " bytes, for a ", type, " tensor of shape ", sizes);
+}
+
 }  // namespace
 
 bool is_floating(ScalarType type) {
@@ -65,8 +83,7 @@ Tensor allocate_tensor(int32_t device_type, int32_t device_index, Sizes sizes, S
   const auto status =
       aoti_torch_empty_strided(sizes.size(), sizes.data(), strides.data(), shim_dtype(type),
                                device_type, device_index, &handle);
-  RCNN_CHECK(status == AOTI_TORCH_SUCCESS, "out of memory: could not allocate a ", type,
-             " tensor of shape ", sizes);
+  if (status != AOTI_TORCH_SUCCESS) fail_to_allocate(device_type, device_index, sizes, type);
   return Tensor(handle);
 }
 

@@ -22,6 +22,8 @@ class GraphedDetector:
         if not model.mean.is_cuda:
             raise ValueError(f"model is on {model.mean.device}, expected a CUDA device")
         self.model = model.eval()
+        # Torch's default stream for capturing stays on whichever GPU captured first.
+        self._capture_stream = torch.cuda.Stream(model.mean.device)
         self._graph_for = functools.lru_cache(shapes)(self._capture)
 
     @torch.no_grad()
@@ -42,6 +44,6 @@ class GraphedDetector:
         batch, graph = Batch(pixels, list(sizes), torch.empty(0)), torch.cuda.CUDAGraph()
         with self.model.autocast():
             self.model.detect(batch)  # cuDNN and cuBLAS set themselves up outside the capture
-            with torch.cuda.graph(graph):
+            with torch.cuda.graph(graph, stream=self._capture_stream):
                 outputs = self.model.detect(batch)
         return graph, pixels, outputs

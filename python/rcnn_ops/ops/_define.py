@@ -52,6 +52,7 @@ from rcnn_ops._torch_private import (
     name_in_exported_programs,
     transforms_are_active,
 )
+from rcnn_ops.ops._out_of_memory import raise_if_out_of_memory
 from rcnn_ops.ops._vmap import once_per_item
 
 Kernel = Callable[..., Any]
@@ -102,7 +103,11 @@ class Op(_Registered):
         _LIBRARY.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.overload(*arguments)
+        try:
+            return self.overload(*arguments)
+        except RuntimeError as error:
+            raise_if_out_of_memory(error)
+            raise
 
 
 class DifferentiableOp(_Registered):
@@ -148,13 +153,17 @@ class DifferentiableOp(_Registered):
         tensors = arguments[: self._tensor_count]
         if self._takes_lists:
             tensors = _flatten(tensors)
-        if transforms_are_active():
-            return self._apply_transformed(*tensors, arguments)
-        if has_torch_function(tensors):
-            return self.overload(*arguments)
-        if _needs_autograd(tensors):
-            return self._apply_eager(*tensors, arguments)
-        return self.kernel(*arguments)
+        try:
+            if transforms_are_active():
+                return self._apply_transformed(*tensors, arguments)
+            if has_torch_function(tensors):
+                return self.overload(*arguments)
+            if _needs_autograd(tensors):
+                return self._apply_eager(*tensors, arguments)
+            return self.kernel(*arguments)
+        except RuntimeError as error:
+            raise_if_out_of_memory(error)
+            raise
 
     def _autograd_kernel(self, *arguments: Any) -> Any:
         tensors = _flatten(arguments[: self._tensor_count])
@@ -183,9 +192,13 @@ class BackwardOp(OpLackingGradient):
         super().__init__(schema, refused="second derivatives")
 
     def __call__(self, grad: Tensor, *arguments: Any) -> Any:
-        if is_last_derivative(grad):
+        if not is_last_derivative(grad):
+            return super().__call__(grad, *arguments)
+        try:
             return self.kernel(grad, *arguments)
-        return super().__call__(grad, *arguments)
+        except RuntimeError as error:
+            raise_if_out_of_memory(error)
+            raise
 
 
 def is_last_derivative(grad: Tensor) -> bool:
