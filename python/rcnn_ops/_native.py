@@ -65,5 +65,24 @@ def _load(device: str) -> Backend:
     return Backend(name, library)
 
 
+def _stop_threads_before_forks(library: ctypes.CDLL) -> None:
+    """A forked process that uses GNU OpenMP waits forever for its parent's threads.
+
+    Our kernels use threads where torchvision's do not, so code that never met this would.
+    """
+    pause = getattr(library, "omp_pause_resource_all", None)  # found in torch's own runtime
+    soft = 1  # the threads start again when they are next needed
+
+    def stop_threads() -> None:
+        # With one thread this process may itself be such a child, as a DataLoader's workers are.
+        if pause is not None and torch.get_num_threads() > 1:
+            pause(soft)
+
+    os.register_at_fork(before=stop_threads)
+
+
 BACKENDS = {device: _load(device) for device in ("CPU", "CUDA")}
 """By dispatch key."""
+
+if BACKENDS["CPU"].library is not None:
+    _stop_threads_before_forks(BACKENDS["CPU"].library)

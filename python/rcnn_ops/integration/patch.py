@@ -1,117 +1,131 @@
-"""Sends calls of torchvision's ops to ours."""
+"""Sends calls of torchvision's ops to ours. `served_by_patch.py` says which.
+
+Its compiled ops get our kernels in torch's dispatcher, so graphs still hold torchvision's ops. Its
+Python functions are redirected in eager calls, and are their own selves to compilers and tracers.
+"""
 
 import functools
-import types
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
+from torch.jit import is_tracing
 
 from rcnn_ops._native import BACKENDS
-from rcnn_ops.ops import _roi, box_iou, nms, roi_align, roi_pool
+from rcnn_ops._torch_private import forward_mode_is_on, transforms_are_active
+from rcnn_ops.integration._redirect import can_redirect, copy_of, redirect
+from rcnn_ops.integration._second_derivatives import with_second_derivatives
+from rcnn_ops.integration.served_by_patch import FUNCTIONS, KERNELS, Served
 
-_LOADED = frozenset(device.lower() for device, backend in BACKENDS.items() if not backend.problem)
+Undo = Callable[[], None]
 
+_DEVICES = [device for device, backend in BACKENDS.items() if not backend.problem]
+_TENSOR_TYPES = frozenset([Tensor, torch.nn.Parameter])
+_OPTION_TYPES = frozenset([int, float, bool, str, type(None)])
 
-def _roi_align(
-    input: Tensor,
-    boxes: Tensor | list[Tensor],
-    output_size: int | tuple[int, int],
-    spatial_scale: float = 1.0,
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-) -> Tensor:
-    # torchvision's result is never channels-last, and its callers `view` it.
-    height, width = _roi.as_pair(output_size)
-    return roi_align.roi_align_op(
-        input, _roi.as_rois(boxes), spatial_scale, height, width, sampling_ratio, aligned, False
-    )
+_undo_steps: list[Undo] = []
+"""Those of the patch in force."""
 
 
-_REPLACEMENTS: dict[str, Callable[..., Tensor]] = {
-    "nms": nms.nms,
-    "batched_nms": nms.batched_nms,
-    "box_iou": box_iou.box_iou,
-    "generalized_box_iou": box_iou.generalized_box_iou,
-    "distance_box_iou": box_iou.distance_box_iou,
-    "complete_box_iou": box_iou.complete_box_iou,
-    "generalized_box_iou_loss": box_iou.generalized_box_iou_loss,
-    "distance_box_iou_loss": box_iou.distance_box_iou_loss,
-    "complete_box_iou_loss": box_iou.complete_box_iou_loss,
-    "roi_align": _roi_align,
-    "roi_pool": lambda *args, **kwargs: roi_pool.roi_pool(*args, **kwargs).contiguous(),
-}
+def _are_plain(values: Iterable[Any]) -> bool:
+    """Whether no value is of a subclass, of another library, or on a device that we lack."""
+    for value in values:
+        kind = type(value)
+        if kind in _TENSOR_TYPES:
+            plain = value.is_cpu or (value.is_cuda and "CUDA" in _DEVICES)
+        else:
+            plain = kind in _OPTION_TYPES or (kind in (list, tuple) and _are_plain(value))
+        if not plain:
+            return False
+    return True
 
 
-def _is_ours(value: Any) -> bool:
-    """Whether our ops take this argument."""
-    if isinstance(value, Tensor):
-        return value.device.type in _LOADED and not value.is_quantized
-    if isinstance(value, (list, tuple)):
-        return all(_is_ours(item) for item in value)
-    if isinstance(value, str):
-        return value not in ("xywhr", "cxcywhr", "xyxyxyxy")
-    return not isinstance(value, torch.fx.Proxy)
+def _attempt(ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Our result, or None for a call that torchvision is to answer, or to refuse in its words."""
+    try:
+        return ours(*args, **kwargs)
+    except (RuntimeError, ValueError, TypeError, AttributeError) as error:
+        if "has batch index" in str(error):  # torchvision would read foreign memory
+            raise
+        return None
 
 
-def _forward(*args: Any, _ours: Any, _original: Any, _covers: Any, **kwargs: Any) -> Any:
-    """Runs with torchvision's globals, so all that it needs comes as a default argument."""
-    return (_ours if _covers(args, kwargs) else _original)(*args, **kwargs)
+def _serve_function(function: Any, served: Served) -> Undo:
+    original = copy_of(function)
+
+    def serve(**arguments: Any) -> Any:
+        watched = is_compiling() or is_tracing() or transforms_are_active() or forward_mode_is_on()
+        if watched or not _are_plain(arguments.values()):
+            return original(**arguments)
+        result = _attempt(served.ours, **arguments)
+        if result is None:
+            return original(**arguments)
+        if served.has_second_derivatives and result.requires_grad:
+            return with_second_derivatives(result, original, arguments)
+        return result
+
+    # torch.compile allows each code object a few compilations, which these must not share.
+    serve.__code__ = serve.__code__.replace(co_name=f"serve_{function.__name__}")
+    return redirect(function, serve)
 
 
-def _covers(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    # A trace or an ONNX file made from torchvision code keeps torchvision's operators.
-    if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
-        return False
-    return _is_ours(args) and _is_ours(list(kwargs.values()))
+def _kernel(ours: Callable[..., Any], original: Any, keys: Any, *arguments: Any) -> Any:
+    result = _attempt(ours, *arguments)
+    return original.call_boxed(keys, *arguments) if result is None else result
+
+
+def _serve_kernels() -> Undo:
+    libraries = [torch.library.Library("torchvision", "IMPL")]
+    for name, ours in KERNELS.items():
+        for device in _DEVICES:
+            try:
+                original = torch.library.get_kernel(f"torchvision::{name}", device)
+            except RuntimeError:  # this torchvision lacks the op, or was built without the device
+                continue
+            kernel = functools.partial(_kernel, ours, original)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+                libraries[0].impl(name, kernel, device, with_keyset=True, allow_override=True)
+    return libraries.clear  # a library's kernels last as long as it does
 
 
 class Patch:
     """What `patch_torchvision` changed. `undo()`, or leaving a `with` block, changes it back."""
 
-    def __init__(self, functions: list[Any]) -> None:
-        self._functions = functions
+    def __init__(self, is_in_force: bool) -> None:
+        self._is_in_force = is_in_force
 
     def undo(self) -> None:
-        while self._functions:
-            function = self._functions.pop()
-            original = function.__dict__.pop("__wrapped__")
-            function.__code__ = original.__code__
-            function.__kwdefaults__ = original.__kwdefaults__
+        while self._is_in_force and _undo_steps:
+            _undo_steps.pop()()
+        self._is_in_force = False
 
     def __enter__(self) -> "Patch":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.undo()
 
 
 def patch_torchvision() -> Patch:
     """Makes torchvision's NMS, IoU and RoI functions run our kernels, wherever they were imported.
 
-    Rotated formats, quantized tensors and other devices still go to torchvision. Patching again
+    A call that we would answer otherwise, or not at all, still goes to torchvision. Patching again
     changes nothing, and so undoes nothing.
     """
     import torchvision
 
-    if "cpu" not in _LOADED:
+    if "CPU" not in _DEVICES:
         raise RuntimeError(f"rcnn_ops has no CPU kernels: {BACKENDS['CPU'].problem}")
-    patched = []
-    for name, ours in _REPLACEMENTS.items():
-        function = getattr(torchvision.ops, name)
-        if function.__code__ is _forward.__code__:
-            continue
-        # Swapping the function's code, not its name, also reaches `from torchvision.ops import nms`
-        # and models that hold the function.
-        original = types.FunctionType(
-            function.__code__, function.__globals__, name, function.__defaults__
-        )
-        original.__kwdefaults__ = function.__kwdefaults__
-        functools.update_wrapper(original, function)
-        del original.__dict__["__wrapped__"]
-        function.__code__ = _forward.__code__
-        function.__kwdefaults__ = {"_ours": ours, "_original": original, "_covers": _covers}
-        function.__wrapped__ = original  # inspect and TorchScript go on seeing torchvision's source
-        patched.append(function)
-    return Patch(patched)
+    if _undo_steps:
+        return Patch(is_in_force=False)
+    _undo_steps.append(_serve_kernels())
+    for name, served in FUNCTIONS.items():
+        function: Any = getattr(torchvision.ops, name, None)
+        # What someone else has put in torchvision's place is theirs.
+        if can_redirect(function) and function.__globals__["__name__"].startswith("torchvision."):
+            _undo_steps.append(_serve_function(function, served))
+    return Patch(is_in_force=True)

@@ -121,6 +121,7 @@ class DifferentiableOp(_Registered):
         super().__init__(schema, float32_autocast=float32_autocast)
         is_tensor = [type_name.startswith("Tensor") for type_name in self._argument_types]
         self._tensor_count = [*is_tensor, False].index(False)
+        self._has_one_output = schema.endswith("-> Tensor")
         self._takes_lists = "Tensor[]" in self._argument_types
         self._apply_eager, self._apply_traced, self._apply_transformed = _functions(self)
         _LIBRARY.impl(self.name, self._autograd_kernel, "Autograd")
@@ -249,8 +250,11 @@ def _functions(op: DifferentiableOp) -> tuple[Kernel, Kernel, Kernel]:
 
     class Base(torch.autograd.Function):
         @staticmethod
-        def backward(ctx: Any, *grads: Tensor) -> Gradients:
-            return *op._backward(ctx, *grads), None
+        def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+            for grad in grads:
+                if grad is not None:
+                    return *op._backward(ctx, *grads), None
+            return (None,) * len(ctx.needs_input_grad)
 
         @staticmethod
         def jvp(ctx: Any, *tangents: Tensor) -> NoReturn:
@@ -259,6 +263,8 @@ def _functions(op: DifferentiableOp) -> tuple[Kernel, Kernel, Kernel]:
     class Eager(Base):
         @staticmethod
         def forward(ctx: Any, *inputs: Any) -> Any:
+            if op._has_one_output:  # skip the backward pass, rather than run it on zeros
+                ctx.set_materialize_grads(False)
             if op._eager_forward is not None:
                 return op._eager_forward(ctx, *inputs[-1])
             output = op.kernel(*inputs[-1])

@@ -68,9 +68,7 @@ def _save(
 
 
 @roi_pool_op.backward
-def _backward(ctx: Any, grad: Tensor | None, grad_argmax: None) -> Gradients:
-    if grad is None:
-        return None, None
+def _backward(ctx: Any, grad: Tensor, grad_argmax: None) -> Gradients:
     rois, argmax = ctx.saved_tensors
     grad_input = roi_pool_backward_op(
         grad, rois, argmax, ctx.map_sizes, ctx.spatial_scale, ctx.channels_last
