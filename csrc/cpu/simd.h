@@ -200,6 +200,19 @@ RCNN_INLINE V shuffle(V a, V b) {
   return shuffle<Pattern>(a, b, std::make_integer_sequence<int, kLanes<V>>{});
 }
 
+template <int Distance>
+struct Butterfly {
+  static constexpr int source(int lane) { return lane ^ Distance; }
+};
+
+// Of a vector with no NaN.
+template <class V, int Distance = kLanes<V> / 2>
+RCNN_INLINE Lane<V> least_lane(V vector) {
+  vector = smaller(vector, shuffle<Butterfly<Distance>>(vector, vector));
+  if constexpr (Distance > 1) return least_lane<V, Distance / 2>(vector);
+  return vector[0];
+}
+
 template <int First>
 struct EverySecond {
   static constexpr int source(int lane) { return 2 * lane + First; }
@@ -234,6 +247,18 @@ RCNN_INLINE void set_lane(Box<V>& boxes, int lane, const Box<Lane<V>>& box) {
   boxes.y1[lane] = box.y1;
   boxes.x2[lane] = box.x2;
   boxes.y2[lane] = box.y2;
+}
+
+template <class V>
+RCNN_INLINE SizedBox<Lane<V>> box_in_lane(const SizedBox<V>& boxes, int lane) {
+  return {box_in_lane(boxes.box, lane), boxes.area[lane]};
+}
+
+template <template <class> class Stored, class V>
+RCNN_INLINE void store_boxes(Stored<Lane<V>>* to, const Stored<V>& boxes, int64_t count) {
+  for (int lane = 0; lane < smaller<int64_t>(count, kLanes<V>); ++lane) {
+    to[lane] = box_in_lane(boxes, lane);
+  }
 }
 
 // The same box in every lane.

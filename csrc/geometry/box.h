@@ -63,4 +63,14 @@ RCNN_INLINE V iou(const SizedBox<V>& a, const SizedBox<V>& b) {
   return iou_of_areas(common, a.area + b.area - common);
 }
 
+// The IoU where it is at least `floor`; elsewhere it may be 0. That saves work on rotated boxes.
+template <class V>
+RCNN_INLINE V iou_from(V /* floor */, const SizedBox<V>& a, const SizedBox<V>& b) {
+  return iou(a, b);
+}
+
+// A bound on an IoU rules a pair out only if it is under this share of the threshold.
+template <class T>
+constexpr T kRoundingMargin = T(0.999);
+
 }  // namespace rcnn

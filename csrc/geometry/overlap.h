@@ -1,17 +1,19 @@
 // IoU and its generalized (Rezatofighi et al. 2019), distance and complete (Zheng et al. 2020)
-// forms, with their gradients.
+// forms, and the intersection over the first box, IoF, with their gradients.
 #pragma once
 
 #include "geometry/box.h"
 
 namespace rcnn {
 
-enum class IouKind { kPlain, kGeneralized, kDistance, kComplete };
+enum class IouKind { kPlain, kForeground, kGeneralized, kDistance, kComplete };
 
 struct OverlapOptions {
   IouKind kind;
   double eps;
   bool as_loss;  // 1 - overlap, with the guards that torchvision's losses use
+  bool rotated;
+  bool swapped;  // the boxes come in the other order, for the second one's gradient
 };
 
 template <class V>
@@ -23,13 +25,18 @@ struct Shape {
 template <IouKind Kind, class T>
 class Overlap {
  public:
+  template <class V>
+  using Stored = Box<V>;
+  static constexpr bool kShapeIsCheap = Kind != IouKind::kComplete;
+
   explicit Overlap(const OverlapOptions& options)
       // torchvision's complete loss gives the caller's eps to the aspect term alone.
       : diagonal_eps_(T(options.as_loss && Kind == IouKind::kComplete ? 1e-7 : options.eps)),
         area_eps_(options.as_loss ? diagonal_eps_ : 0),
         aspect_eps_(T(options.eps)),
         least_extent_(options.as_loss ? -kLargest<T> : 0),
-        as_loss_(options.as_loss) {}
+        as_loss_(options.as_loss),
+        swapped_(options.swapped) {}
 
   template <class V>
   static RCNN_INLINE Shape<V> shape(const Box<V>& box) {
@@ -44,12 +51,12 @@ class Overlap {
   RCNN_INLINE V value(const Shape<V>& a, const Shape<V>& b) const {
     const Terms<V> t = terms(a, b);
     V overlap = t.iou;
-    if constexpr (Kind != IouKind::kPlain) overlap -= t.penalty;
+    if constexpr (kHasPenalty) overlap -= t.penalty;
     if constexpr (Kind == IouKind::kComplete) overlap -= t.alpha * t.aspect;
     return as_loss_ ? 1 - overlap : overlap;
   }
 
-  // `upstream` times the derivative by `a`. Every form is symmetric: swap the boxes for `b`'s.
+  // `upstream` times the derivative by `a`. Swap the boxes for `b`'s.
   template <class V>
   RCNN_INLINE Box<V> gradient(const Shape<V>& a, const Shape<V>& b, V upstream) const {
     const Terms<V> t = terms(a, b);
@@ -65,7 +72,7 @@ class Overlap {
       by_union += scaled;
       by_outer_width = by_outer * t.outer_height;
       by_outer_height = by_outer * t.outer_width;
-    } else if constexpr (Kind != IouKind::kPlain) {
+    } else if constexpr (kHasPenalty) {
       const V scaled = ratio(g, t.penalty_divisor), by_diagonal = scaled * t.penalty;
       by_outer_width = 2 * by_diagonal * t.outer_width;
       by_outer_height = 2 * by_diagonal * t.outer_height;
@@ -78,11 +85,13 @@ class Overlap {
       by_width = scaled * height;
       by_height = -scaled * width;
     }
-    by_width += by_union * height;
-    by_height += by_union * width;
+    if (Kind != IouKind::kForeground || !swapped_) {
+      by_width += by_union * height;
+      by_height += by_union * width;
+    }
 
     const Box<V> inner = common_part(own, other), outer = enclosure(own, other);
-    const V by_inner = by_intersection - by_union;
+    const V by_inner = Kind == IouKind::kForeground ? by_intersection : by_intersection - by_union;
     const V by_inner_width = inner.width() > 0 ? by_inner * larger(inner.height(), V{}) : V{};
     const V by_inner_height = inner.height() > 0 ? by_inner * larger(inner.width(), V{}) : V{};
     by_outer_width = outer.width() > least_extent_ ? by_outer_width : V{};
@@ -93,7 +102,7 @@ class Overlap {
         by_x + by_width + by_edge(own.x2, other.x2, by_inner_width, by_outer_width),
         by_y + by_height + by_edge(own.y2, other.y2, by_inner_height, by_outer_height)};
 
-    if constexpr (Kind == IouKind::kPlain) {  // a non-finite box has the constant IoU 0
+    if constexpr (!kHasPenalty) {  // a non-finite box has the constant IoU 0
       const auto finite = magnitude(divisor) <= kLargest<T>;
       result = {finite ? result.x1 : V{}, finite ? result.y1 : V{}, finite ? result.x2 : V{},
                 finite ? result.y2 : V{}};
@@ -103,10 +112,12 @@ class Overlap {
 
  private:
   static constexpr T kAspectScale = T(0.40528473456935108578);  // 4 / pi^2
+  static constexpr bool kHasPenalty = Kind != IouKind::kPlain && Kind != IouKind::kForeground;
 
   template <class V>
   struct Terms {
-    V union_area, iou, outer_width, outer_height, offset_x, offset_y;
+    V union_area;  // for IoF, the first box's area
+    V iou, outer_width, outer_height, offset_x, offset_y;
     V penalty, penalty_divisor, aspect, alpha;
   };
 
@@ -116,7 +127,11 @@ class Overlap {
     const Box<V> outer = enclosure(first, second);
     const V common = intersection(first, second);
     Terms<V> t{};
-    t.union_area = a.sized.area + b.sized.area - common;
+    if constexpr (Kind == IouKind::kForeground) {  // the product is NaN if a box is not finite
+      t.union_area = (swapped_ ? b.sized.area : a.sized.area) + 0 * (a.sized.area + b.sized.area);
+    } else {
+      t.union_area = a.sized.area + b.sized.area - common;
+    }
     t.iou = iou_of_areas(common, t.union_area + area_eps_);
     t.outer_width = larger(splat<V>(least_extent_), outer.width());
     t.outer_height = larger(splat<V>(least_extent_), outer.height());
@@ -124,7 +139,7 @@ class Overlap {
       const V outer_area = t.outer_width * t.outer_height;
       t.penalty_divisor = outer_area + area_eps_;
       t.penalty = ratio(outer_area - t.union_area, t.penalty_divisor);
-    } else if constexpr (Kind != IouKind::kPlain) {
+    } else if constexpr (kHasPenalty) {
       t.offset_x = (first.x1 + first.x2) / 2 - (second.x1 + second.x2) / 2;
       t.offset_y = (first.y1 + first.y2) / 2 - (second.y1 + second.y2) / 2;
       t.penalty_divisor =
@@ -145,7 +160,7 @@ class Overlap {
   }
 
   T diagonal_eps_, area_eps_, aspect_eps_, least_extent_;
-  bool as_loss_;
+  bool as_loss_, swapped_;
 };
 
 // Calls `body` with the Overlap that `options` selects.
@@ -154,6 +169,8 @@ void with_overlap(const OverlapOptions& options, Body body) {
   switch (options.kind) {
     case IouKind::kPlain:
       return body(Overlap<IouKind::kPlain, T>(options));
+    case IouKind::kForeground:
+      return body(Overlap<IouKind::kForeground, T>(options));
     case IouKind::kGeneralized:
       return body(Overlap<IouKind::kGeneralized, T>(options));
     case IouKind::kDistance:

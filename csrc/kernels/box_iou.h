@@ -1,13 +1,13 @@
 #pragma once
 
-#include "geometry/overlap.h"
+#include "geometry/rotated_overlap.h"
 #include "kernels/device.h"
 #include "kernels/dtype.h"
 #include "kernels/reduction.h"
 
 namespace rcnn {
 
-// All arrays are dense and of `dtype`.
+// All arrays are dense and of `dtype`. Rotated boxes have 5 numbers where these have 4.
 struct BoxIouParams {
   DType dtype;
   OverlapOptions options;

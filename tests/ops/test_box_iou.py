@@ -45,6 +45,7 @@ def test_hand_computed(backend):
     for kind, values in expected.items():
         assert_close(backend(MATRICES[kind], a, b), torch.tensor([values]))
         assert_close(backend(rcnn_ops.paired_box_iou, a, b, kind), torch.tensor(values))
+    assert backend(rcnn_ops.paired_box_iou, a, b * 0.5, "iof").tolist() == [1 / 4, 0]
 
 
 @pytest.mark.parametrize("kind", MATRICES)
@@ -63,7 +64,16 @@ def test_iou_is_bit_exact_on_any_numbers(backend, seed, n, m):
     assert_same(backend(rcnn_ops.box_iou, a, b), reference.box_iou(a, b))
 
 
-@pytest.mark.parametrize("kind", MATRICES)
+@given(seed=SEEDS)
+def test_iof_is_bit_exact_on_any_numbers(backend, seed):
+    torch.manual_seed(seed)
+    a, b = spoil(boxes(90, extent=20)), spoil(boxes(90, extent=20))
+    assert_same(
+        backend(rcnn_ops.paired_box_iou, a, b, "iof"), reference.paired_box_iou(a, b, "iof")
+    )
+
+
+@pytest.mark.parametrize("kind", [*MATRICES, "iof"])
 @given(seed=SEEDS)
 def test_ties_and_degenerate_boxes(backend, kind, seed):
     torch.manual_seed(seed)

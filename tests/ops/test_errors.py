@@ -20,6 +20,11 @@ BAD_TENSORS = [
     ),
     (lambda: ops.box_iou(B.bool(), B), "boxes1 has dtype Bool, expected a floating or integer"),
     (lambda: ops.paired_box_iou(B, B[:2]), "boxes2 has shape [2, 4], expected [3, 4]"),
+    (lambda: ops.box_iou(R, B, "cxcywhr"), "boxes2 has shape [3, 4], expected [*, 5]"),
+    (lambda: ops.box_iou(R[0], R, "cxcywhr"), "boxes1 has shape [5], expected [*, 5]"),
+    (lambda: ops.box_iou(R, R, "xyxyxyxy"), "boxes1 has shape [3, 5], expected [..., 8]"),
+    (lambda: ops.paired_box_iou(B, B, fmt="cxcywhr"), "boxes1 has shape [3, 4], expected [*, 5]"),
+    (lambda: ops.box_convert(B, "xywhr", "cxcywhr"), "boxes has shape [3, 4], expected [..., 5]"),
     (lambda: ops.box_area(R), "boxes has shape [3, 5], expected [..., 4]"),
     (lambda: ops.nms(R, S, 0.5), "boxes has shape [3, 5], expected [*, 4]"),
     (lambda: ops.nms(B, S[:2], 0.5), "scores has shape [2], expected [3]"),
@@ -74,8 +79,14 @@ BAD_TENSORS = [
     (lambda: raw.roi_pool_backward(X, R[:1], S.int(), [1, 5, 5], 1, False), "argmax has shape [3]"),
 ]
 BAD_OPTIONS = [
-    (lambda: ops.box_iou(B, B, "cxcywhr"), "is 'cxcywhr', expected 'xyxy', 'xywh' or 'cxcywh'"),
-    (lambda: ops.paired_box_iou(B, B, "IoU"), "kind is 'IoU', expected 'iou', 'giou'"),
+    (lambda: ops.box_iou(B, B, "xyxyr"), "fmt is 'xyxyr', expected 'xyxy', 'xywh', 'cxcywh', 'cx"),
+    (lambda: ops.box_convert(R, "xywhr", "xyxy"), "expected two upright formats or two rotated"),
+    (
+        lambda: ops.paired_box_iou(R, R, "giou", "cxcywhr"),
+        "kind is 'giou', expected 'iou' or 'iof'",
+    ),
+    (lambda: raw.paired_box_iou_rotated(R, R, "iou", 0, True, "none"), "as_loss is true, expected"),
+    (lambda: ops.paired_box_iou(B, B, "IoU"), "kind is 'IoU', expected 'iou', 'iof', 'giou'"),
     (lambda: ops.complete_box_iou_loss(B, B, "avg"), "reduction is 'avg', expected 'none'"),
     (lambda: ops.nms(B, S, NAN), "iou_threshold is NaN"),
     (lambda: ops.nms(B, S, 0.5, -1), "max_output is -1, expected"),

@@ -1,28 +1,33 @@
 """IoU and its generalized, distance and complete forms: for all pairs, for pairs, and as losses."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients, computing_dtype
-from rcnn_ops.ops.boxes import box_convert
+from rcnn_ops.ops.boxes import box_convert, check_boxes, numbers_in_a_box
 
-_matrix = DifferentiableOp("box_iou(Tensor boxes1, Tensor boxes2, str kind, float eps) -> Tensor")
+_MATRIX = "Tensor boxes1, Tensor boxes2, str kind, float eps"
+_matrix = DifferentiableOp(f"box_iou({_MATRIX}) -> Tensor")
+_rotated_matrix = DifferentiableOp(f"box_iou_rotated({_MATRIX}) -> Tensor")
 # The gradient of boxes1, or of boxes2 if `second`.
-_matrix_backward = BackwardOp(
-    "box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, str kind, float eps, bool second)"
-    " -> Tensor"
+_matrix_backward = BackwardOp(f"box_iou_backward(Tensor grad, {_MATRIX}, bool second) -> Tensor")
+_rotated_matrix_backward = BackwardOp(
+    f"box_iou_rotated_backward(Tensor grad, {_MATRIX}, bool second) -> Tensor"
 )
 
 
 @_matrix.fake
+@_rotated_matrix.fake
 def _fake_matrix(boxes1: Tensor, boxes2: Tensor, kind: str, eps: float) -> Tensor:
     shape = (*boxes1.shape[:-1], boxes2.shape[-2])
     return boxes1.new_empty(shape, dtype=computing_dtype(boxes1, boxes2))
 
 
 @_matrix_backward.fake
+@_rotated_matrix_backward.fake
 def _fake_matrix_backward(
     grad: Tensor, boxes1: Tensor, boxes2: Tensor, kind: str, eps: float, second: bool
 ) -> Tensor:
@@ -31,6 +36,7 @@ def _fake_matrix_backward(
 
 
 @_matrix.save
+@_rotated_matrix.save
 def _save_matrix(
     ctx: Any, output: Tensor, boxes1: Tensor, boxes2: Tensor, kind: str, eps: float
 ) -> None:
@@ -38,29 +44,31 @@ def _save_matrix(
     ctx.kind, ctx.eps = kind, eps
 
 
-@_matrix.backward
-def _matrix_gradients(ctx: Any, grad: Tensor) -> Gradients:
+def _matrix_gradients(backward: BackwardOp, ctx: Any, grad: Tensor) -> Gradients:
     boxes1, boxes2 = ctx.saved_tensors
     grad_boxes1 = grad_boxes2 = None
     if ctx.needs_input_grad[0]:
-        grad_boxes1 = _matrix_backward(grad, boxes1, boxes2, ctx.kind, ctx.eps, False)
+        grad_boxes1 = backward(grad, boxes1, boxes2, ctx.kind, ctx.eps, False)
     if ctx.needs_input_grad[1]:
-        grad_boxes2 = _matrix_backward(grad, boxes1, boxes2, ctx.kind, ctx.eps, True)
+        grad_boxes2 = backward(grad, boxes1, boxes2, ctx.kind, ctx.eps, True)
     return grad_boxes1, grad_boxes2
 
 
-_paired = DifferentiableOp(
-    "paired_box_iou(Tensor boxes1, Tensor boxes2, str kind, float eps, bool as_loss,"
-    " str reduction) -> Tensor"
-)
-# The gradient of boxes1. Every overlap is symmetric, so swapping the boxes gives that of boxes2.
-_paired_backward = BackwardOp(
-    "paired_box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, str kind, float eps,"
-    " bool as_loss, str reduction) -> Tensor"
+_matrix.backward(partial(_matrix_gradients, _matrix_backward))
+_rotated_matrix.backward(partial(_matrix_gradients, _rotated_matrix_backward))
+
+_PAIRED = f"{_MATRIX}, bool as_loss, str reduction"
+_paired = DifferentiableOp(f"paired_box_iou({_PAIRED}) -> Tensor")
+_rotated_paired = DifferentiableOp(f"paired_box_iou_rotated({_PAIRED}) -> Tensor")
+# The gradient of boxes1. Swapping the boxes gives that of boxes2.
+_paired_backward = BackwardOp(f"paired_box_iou_backward(Tensor grad, {_PAIRED}) -> Tensor")
+_rotated_paired_backward = BackwardOp(
+    f"paired_box_iou_rotated_backward(Tensor grad, {_PAIRED}) -> Tensor"
 )
 
 
 @_paired.fake
+@_rotated_paired.fake
 def _fake_paired(
     boxes1: Tensor, boxes2: Tensor, kind: str, eps: float, as_loss: bool, reduction: str
 ) -> Tensor:
@@ -69,6 +77,7 @@ def _fake_paired(
 
 
 @_paired_backward.fake
+@_rotated_paired_backward.fake
 def _fake_paired_backward(
     grad: Tensor,
     boxes1: Tensor,
@@ -82,6 +91,7 @@ def _fake_paired_backward(
 
 
 @_paired.save
+@_rotated_paired.save
 def _save_paired(
     ctx: Any,
     output: Tensor,
@@ -96,15 +106,20 @@ def _save_paired(
     ctx.options = kind, eps, as_loss, reduction
 
 
-@_paired.backward
-def _paired_gradients(ctx: Any, grad: Tensor) -> Gradients:
+def _paired_gradients(backward: BackwardOp, ctx: Any, grad: Tensor) -> Gradients:
     boxes1, boxes2 = ctx.saved_tensors
     grad_boxes1 = grad_boxes2 = None
     if ctx.needs_input_grad[0]:
-        grad_boxes1 = _paired_backward(grad, boxes1, boxes2, *ctx.options)
+        grad_boxes1 = backward(grad, boxes1, boxes2, *ctx.options)
     if ctx.needs_input_grad[1]:
-        grad_boxes2 = _paired_backward(grad, boxes2, boxes1, *ctx.options)
+        kind, eps, as_loss, reduction = ctx.options
+        swapped_kind = "iof_swapped" if kind == "iof" else kind  # the others are symmetric
+        grad_boxes2 = backward(grad, boxes2, boxes1, swapped_kind, eps, as_loss, reduction)
     return grad_boxes1, grad_boxes2
+
+
+_paired.backward(partial(_paired_gradients, _paired_backward))
+_rotated_paired.backward(partial(_paired_gradients, _rotated_paired_backward))
 
 
 def _broadcast(boxes1: Tensor, boxes2: Tensor, kept: int) -> tuple[Tensor, Tensor]:
@@ -122,33 +137,75 @@ def _broadcast(boxes1: Tensor, boxes2: Tensor, kept: int) -> tuple[Tensor, Tenso
     return boxes1.expand(shape1), boxes2.expand(shape2)
 
 
-def _all_pairs(boxes1: Tensor, boxes2: Tensor, kind: str, eps: float) -> Tensor:
+def _all_pairs(
+    boxes1: Tensor, boxes2: Tensor, kind: str, eps: float, rotated: bool = False
+) -> Tensor:
     if boxes1.ndim != 2 or boxes2.ndim != 2:
         boxes1, boxes2 = _broadcast(boxes1, boxes2, 2)
     if not torch.jit.is_scripting():
-        return _matrix(boxes1, boxes2, kind, eps)
+        return (_rotated_matrix if rotated else _matrix)(boxes1, boxes2, kind, eps)
+    if rotated:
+        return torch.ops.rcnn_ops.box_iou_rotated(boxes1, boxes2, kind, eps)
     return torch.ops.rcnn_ops.box_iou(boxes1, boxes2, kind, eps)
 
 
 def _pairs(
-    boxes1: Tensor, boxes2: Tensor, kind: str, eps: float, as_loss: bool, reduction: str
+    boxes1: Tensor,
+    boxes2: Tensor,
+    kind: str,
+    eps: float,
+    as_loss: bool,
+    reduction: str,
+    rotated: bool = False,
 ) -> Tensor:
     if boxes1.shape != boxes2.shape:
         boxes1, boxes2 = _broadcast(boxes1, boxes2, 1)
     if not torch.jit.is_scripting():
-        return _paired(boxes1, boxes2, kind, eps, as_loss, reduction)
+        return (_rotated_paired if rotated else _paired)(
+            boxes1, boxes2, kind, eps, as_loss, reduction
+        )
+    if rotated:
+        return torch.ops.rcnn_ops.paired_box_iou_rotated(
+            boxes1, boxes2, kind, eps, as_loss, reduction
+        )
     return torch.ops.rcnn_ops.paired_box_iou(boxes1, boxes2, kind, eps, as_loss, reduction)
 
 
-def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
-    """The IoU `[..., N, M]` of every box of `[..., N, 4]` with every box of `[..., M, 4]`.
+def _for_the_kernels(boxes: Tensor, name: str, fmt: str) -> Tensor:
+    """As "xyxy" or "cxcywhr". Integers become float64, since float32 would round large ones."""
+    numbers = numbers_in_a_box(fmt, "fmt")
+    check_boxes(boxes, name, numbers)
+    exact = boxes if boxes.is_floating_point() else boxes.double()
+    return box_convert(exact, fmt, "xyxy" if numbers == 4 else "cxcywhr")
 
-    Leading dimensions broadcast. `fmt` is "xyxy", "xywh" or "cxcywh". The result is float32, or
-    float64 if either input is, and 0 where the union is not positive.
+
+def _in_result_dtype(overlaps: Tensor, boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    is_wide = boxes1.dtype == torch.float64 or boxes2.dtype == torch.float64
+    return overlaps if is_wide else overlaps.float()
+
+
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+    """The IoU of every box of `boxes1` with every box of `boxes2`.
+
+    Args:
+        boxes1: `[..., N, K]`.
+        boxes2: `[..., M, K]`. Leading dimensions broadcast.
+        fmt: one of `box_convert`'s formats, upright or rotated, which also sets K.
+
+    Returns:
+        `[..., N, M]`, from 0 to 1: float32, or float64 if either input is. A box that is empty,
+        inverted or not finite overlaps nothing.
+
+    Example:
+        >>> square = torch.tensor([[0.0, 0, 2, 2, 0]])
+        >>> box_iou(square, torch.tensor([[0.0, 0, 2, 2, 45], [1, 0, 2, 2, 90]]), "cxcywhr")
+        tensor([[0.7071, 0.3333]])
     """
-    if fmt != "xyxy":
-        boxes1, boxes2 = box_convert(boxes1, fmt, "xyxy"), box_convert(boxes2, fmt, "xyxy")
-    return _all_pairs(boxes1, boxes2, "iou", 0.0)
+    if fmt == "xyxy" or fmt == "cxcywhr":
+        return _all_pairs(boxes1, boxes2, "iou", 0.0, fmt == "cxcywhr")
+    first, second = _for_the_kernels(boxes1, "boxes1", fmt), _for_the_kernels(boxes2, "boxes2", fmt)
+    overlaps = _all_pairs(first, second, "iou", 0.0, first.size(-1) == 5)
+    return _in_result_dtype(overlaps, boxes1, boxes2)
 
 
 def generalized_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
@@ -166,9 +223,21 @@ def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tenso
     return _all_pairs(boxes1, boxes2, "ciou", eps)
 
 
-def paired_box_iou(boxes1: Tensor, boxes2: Tensor, kind: str = "iou") -> Tensor:
-    """The overlap `[...]` of corresponding boxes `[..., 4]`: "iou", "giou", "diou" or "ciou"."""
-    return _pairs(boxes1, boxes2, kind, 1e-7, False, "none")
+def paired_box_iou(boxes1: Tensor, boxes2: Tensor, kind: str = "iou", fmt: str = "xyxy") -> Tensor:
+    """The overlap `[...]` of each box of `boxes1` with the corresponding box of `boxes2`.
+
+    Args:
+        boxes1: `[..., K]`.
+        boxes2: `[..., K]`. Leading dimensions broadcast.
+        kind: "iou", or "iof" for the intersection over the area of the box of `boxes1`. Upright
+            boxes also have "giou", "diou" and "ciou".
+        fmt: one of `box_convert`'s formats, which also sets K.
+    """
+    if fmt == "xyxy" or fmt == "cxcywhr":
+        return _pairs(boxes1, boxes2, kind, 1e-7, False, "none", fmt == "cxcywhr")
+    first, second = _for_the_kernels(boxes1, "boxes1", fmt), _for_the_kernels(boxes2, "boxes2", fmt)
+    overlaps = _pairs(first, second, kind, 1e-7, False, "none", first.size(-1) == 5)
+    return _in_result_dtype(overlaps, boxes1, boxes2)
 
 
 def generalized_box_iou_loss(

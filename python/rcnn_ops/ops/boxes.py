@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
+from rcnn_ops.ops._rotated_formats import from_centred, to_centred
 
-def check_boxes(boxes: Tensor, name: str = "boxes") -> None:
-    if boxes.dim() == 0 or boxes.size(-1) != 4:
-        raise RuntimeError(f"{name} has shape {list(boxes.shape)}, expected [..., 4]")
+
+def check_boxes(boxes: Tensor, name: str = "boxes", numbers: int = 4) -> None:
+    if boxes.dim() == 0 or boxes.size(-1) != numbers:
+        raise RuntimeError(f"{name} has shape {list(boxes.shape)}, expected [..., {numbers}]")
 
 
 def at_least_float32(values: Tensor) -> Tensor:
@@ -18,9 +20,29 @@ def _check_format(fmt: str, name: str) -> None:
         raise ValueError(f"{name} is '{fmt}', expected 'xyxy', 'xywh' or 'cxcywh'")
 
 
-def _widened(boxes: Tensor) -> Tensor:
+def numbers_in_a_box(fmt: str, name: str) -> int:
+    """4 for the upright formats, and more for the rotated ones."""
+    if fmt in ("xyxy", "xywh", "cxcywh"):
+        return 4
+    if fmt in ("cxcywhr", "xywhr"):
+        return 5
+    if fmt == "xyxyxyxy":
+        return 8
+    raise ValueError(
+        f"{name} is '{fmt}', expected 'xyxy', 'xywh', 'cxcywh', 'cxcywhr', 'xywhr' or 'xyxyxyxy'"
+    )
+
+
+def is_rotated(fmt: str) -> bool:
+    """For the ops that take one format of each kind."""
+    if fmt not in ("xyxy", "cxcywhr"):
+        raise ValueError(f"fmt is '{fmt}', expected 'xyxy' or 'cxcywhr'")
+    return fmt == "cxcywhr"
+
+
+def _widened(boxes: Tensor, numbers: int = 4) -> Tensor:
     """`boxes` in a dtype in which sums and products neither overflow nor round coarsely."""
-    check_boxes(boxes)
+    check_boxes(boxes, "boxes", numbers)
     return at_least_float32(boxes) if boxes.is_floating_point() else boxes.long()
 
 
@@ -44,16 +66,31 @@ def _convert_axis(point: Tensor, rest: Tensor, in_fmt: str, out_fmt: str) -> tup
 
 
 def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
-    """Converts between "xyxy" (corners), "xywh" (corner and size) and "cxcywh" (centre and size).
+    """Converts `boxes` `[..., K]` from `in_fmt` to `out_fmt`: both upright, or both rotated.
+
+    | Format | K | A box is |
+    |---|---|---|
+    | "xyxy" | 4 | its top left and bottom right corners |
+    | "xywh" | 4 | its top left corner and size |
+    | "cxcywh" | 4 | its centre and size |
+    | "cxcywhr" | 5 | its centre, size and angle: degrees, counter-clockwise on the screen |
+    | "xywhr" | 5 | the corner that is top left at angle 0, its size and its angle |
+    | "xyxyxyxy" | 8 | that corner, and the rectangle's other three in order |
 
     Half-precision boxes come back as float32. Integer boxes come back as int64, or as float32 if
-    a centre is involved.
+    a centre or an angle has to be worked out or applied.
     """
-    _check_format(in_fmt, "in_fmt")
-    _check_format(out_fmt, "out_fmt")
-    wide = _widened(boxes)
+    numbers = numbers_in_a_box(in_fmt, "in_fmt")
+    if (numbers == 4) != (numbers_in_a_box(out_fmt, "out_fmt") == 4):
+        raise ValueError(
+            f"in_fmt is '{in_fmt}' and out_fmt is '{out_fmt}', expected two upright formats or two"
+            " rotated ones"
+        )
+    wide = _widened(boxes, numbers)
     if in_fmt == out_fmt:
         return wide.clone()
+    if numbers > 4:
+        return from_centred(to_centred(at_least_float32(wide), in_fmt), out_fmt)
     x, y, third, fourth = wide.unbind(-1)
     x, third = _convert_axis(x, third, in_fmt, out_fmt)
     y, fourth = _convert_axis(y, fourth, in_fmt, out_fmt)
