@@ -14,6 +14,10 @@ from rcnn_ops import _native
 DEFAULT = [*_native.host().instruction_sets(), "emulated"] + ["cuda"] * torch.cuda.is_available()
 
 
+def is_cuda_code(name):
+    return name.startswith(("cuda", "emulated"))
+
+
 class Backend:
     """Calls a function on this back end's device, with CPU tensors going in and coming out."""
 
@@ -21,7 +25,7 @@ class Backend:
         self.name = name
         self.library = library
         self.device = "cuda" if name == "cuda" else "cpu"
-        self.is_cuda_code = name.startswith(("cuda", "emulated"))
+        self.is_cuda_code = is_cuda_code(name)
 
     def __call__(self, function, *args, **kwargs):
         args, kwargs = tree_map_only(torch.Tensor, self.move, (args, kwargs))
@@ -35,6 +39,18 @@ class Backend:
         return base.to(self.device).as_strided(
             tensor.shape, tensor.stride(), tensor.storage_offset()
         )
+
+    def on_cpu_kernels(self, function, *args):
+        """An oracle for the CUDA code, at sizes where the reference is slow."""
+        if self.library is None:
+            return function(*args)
+        with _swapped(self.library, _native.BACKENDS["CPU"].library):
+            return function(*args)
+
+    def box_tests(self):
+        """How many pairs of boxes the emulated NMS kernels have compared so far."""
+        self.library.rcnn_ops_box_tests.restype = ctypes.c_int64
+        return self.library.rcnn_ops_box_tests()
 
     def skip_on_gpu(self, reason):
         if self.name == "cuda":
@@ -52,11 +68,17 @@ def use(name):
     else:
         # A sanitized run is given its library: compilers should not run under the sanitizer.
         path = os.environ.get("RCNN_OPS_TEST_LIBRARY") or native_builds.build(name)
-    usual, library = _native.BACKENDS["CPU"].library, ctypes.CDLL(str(path))
-    usual.rcnn_ops_detach()
-    library.rcnn_ops_attach()
-    try:
+    library = ctypes.CDLL(str(path))
+    with _swapped(_native.BACKENDS["CPU"].library, library):
         yield Backend(name, library)
+
+
+@contextlib.contextmanager
+def _swapped(attached, other):
+    attached.rcnn_ops_detach()
+    other.rcnn_ops_attach()
+    try:
+        yield
     finally:
-        library.rcnn_ops_detach()
-        usual.rcnn_ops_attach()
+        other.rcnn_ops_detach()
+        attached.rcnn_ops_attach()

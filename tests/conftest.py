@@ -32,6 +32,8 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         names = metafunc.config.getoption("backend") or backends.DEFAULT
+        if metafunc.definition.get_closest_marker("cuda_code"):
+            names = [name for name in names if backends.is_cuda_code(name)]
         metafunc.parametrize("backend", names, indirect=True)
 
 

@@ -27,6 +27,10 @@ void Device::zero(void* data, size_t bytes) { std::memset(data, 0, bytes); }
 
 int64_t Device::read(const int64_t* value) { return *value; }
 
+int64_t* Device::length_slot() { return length_slot_ = scratch<int64_t>(1); }
+
+int64_t Device::wait_for_length() { return *length_slot_; }
+
 int thread_count() { return int(torch::stable::get_num_threads()); }
 
 void run_on_threads(int threads, void (*work)(void*), void* context) {

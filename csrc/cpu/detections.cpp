@@ -8,4 +8,8 @@ void gather_detections(const GatherParams& p, Device&) {
   });
 }
 
+void send_words(void* to, const void* from, int64_t words, Device& device) {
+  device.copy(to, from, words * sizeof(uint32_t));
+}
+
 }  // namespace rcnn

@@ -37,6 +37,39 @@ __device__ __forceinline__ T reduce_warp(T value, Combine combine) {
   return value;
 }
 
+// Since sm_80, one instruction reduces 32-bit integers.
+#if __CUDA_ARCH__ >= 800
+#define RCNN_IF_ONE_INSTRUCTION(T, reduction)              \
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 4) { \
+    return reduction;                                      \
+  } else
+#else
+#define RCNN_IF_ONE_INSTRUCTION(T, reduction)
+#endif
+
+template <class T>
+__device__ __forceinline__ T sum_warp(T value) {
+  RCNN_IF_ONE_INSTRUCTION(T, __reduce_add_sync(kAllLanes, value))
+  return reduce_warp(value, [](T a, T b) { return a + b; });
+}
+
+// In both, no value is NaN.
+template <class T>
+__device__ __forceinline__ T least_of_warp(T value) {
+  RCNN_IF_ONE_INSTRUCTION(T, __reduce_min_sync(kAllLanes, value))
+  return reduce_warp(value, [](T a, T b) { return quick_smaller(a, b); });
+}
+template <class T>
+__device__ __forceinline__ T most_of_warp(T value) {
+  RCNN_IF_ONE_INSTRUCTION(T, __reduce_max_sync(kAllLanes, value))
+  return reduce_warp(value, [](T a, T b) { return quick_larger(a, b); });
+}
+
+template <class T>
+__device__ __forceinline__ T of_lane(T value, int lane) {
+  return __shfl_sync(kAllLanes, value, lane);
+}
+
 // The sum of the values of this lane and of those before it.
 template <class T>
 __device__ __forceinline__ T running_sum_warp(T value) {

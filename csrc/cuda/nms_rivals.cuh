@@ -3,60 +3,55 @@
 #pragma once
 
 #include "cuda/block.cuh"
-#include "kernels/nms.h"
 
 namespace rcnn {
 
-// Boxes and their groups, in shared memory.
-template <class T, int Size>
-struct CandidateTable {
-  // The quick test reads a box and one of these.
-  struct alignas(2 * sizeof(T)) Summary {
-    T area;
-    uint32_t group_hash;
-  };
-
-  Box<T> boxes[Size];
-  Summary summaries[Size];
-  int64_t groups[Size];
-
-  __device__ __forceinline__ void set(int slot, const Box<T>& box, int64_t group) {
-    boxes[slot] = box;
-    summaries[slot] = {box.area(), uint32_t(group ^ group >> 32)};
-    groups[slot] = group;
-  }
-
-  __device__ __forceinline__ void load(int slot, const NmsParams& p, int64_t at) {
-    set(slot, static_cast<const Box<T>*>(p.boxes)[at], p.groups ? p.groups[at] : 0);
-  }
-
-  // Of the slots from `first` on, up to 32 and up to `end`, those that overlap slot `own` of
-  // `table`.
-  template <class Table>
-  __device__ __forceinline__ uint32_t rivals(int first, int end, const Table& table, int own,
-                                             T threshold) const {
-    if (end <= first) return 0;
-    const Box<T> box = table.boxes[own];
-    const auto summary = table.summaries[own];
-    // Rounding is monotonic, so no rival fails this test, which has no division and no branch.
-    const T floor = larger(threshold, T(0));
-    uint32_t possible = 0, bits = 0;
-#pragma unroll(sizeof(T) == 8 ? 4 : kWarp)
-    for (int bit = 0; bit < kWarp; ++bit) {
-      const Summary other = summaries[first + bit];
-      const T common = intersection(boxes[first + bit], box);
-      const bool apart = common < floor * (other.area + summary.area - common);
-      if (!apart & (other.group_hash == summary.group_hash)) possible |= 1u << bit;
+// A bit for each of `count` boxes, 32 at most, that passes both tests. The quick ones come `AtOnce`
+// side by side, so that their loads overlap: `count` is rounded up to a multiple of that for them.
+template <int AtOnce, class Quick, class Exact>
+__device__ __forceinline__ uint32_t sift(int count, Quick quick, Exact exact) {
+  if (count <= 0) return 0;
+  uint32_t possible = 0, bits = 0;
+#pragma unroll 1
+  for (int first = 0; first < count; first += AtOnce) {
+    uint32_t some = 0;
+#pragma unroll
+    for (int i = 0; i < AtOnce; ++i) {
+      if (quick(first + i)) some |= 1u << i;
     }
-    for_each_bit(
-        end - first < kWarp ? possible & ((1u << (end - first)) - 1) : possible, [&](int bit) {
-          const T overlap =
-              iou<T>({boxes[first + bit], summaries[first + bit].area}, {box, summary.area});
-          if (overlap > threshold && groups[first + bit] == table.groups[own]) bits |= 1u << bit;
-        });
-    return bits;
+    possible |= some << first;
   }
-};
+  for_each_bit(possible & ~0u >> (kWarp - count), [&](int bit) {
+    if (exact(bit)) bits |= 1u << bit;
+  });
+  return bits;
+}
+
+// Their shapes then take 32 registers.
+template <class Rule>
+constexpr int kTestsAtOnce = sizeof(typename Rule::Shape) <= 16   ? 8
+                             : sizeof(typename Rule::Shape) <= 32 ? 4
+                                                                  : 2;
+
+// A warp tests up to this many boxes in one go: box `32 * i + lane` is a lane's `i`th.
+constexpr int kStretch = kWarp * kWarp;
+
+__device__ __forceinline__ int lane_share(int boxes) {
+  return (smaller(boxes, kStretch) - own_lane() + kWarp - 1) / kWarp;
+}
+
+// Lane `i` gets bit `i` of every lane. A stretch's bits are then in the order of its boxes.
+__device__ __forceinline__ uint32_t transpose_bits(uint32_t bits) {
+  if (!__any_sync(kAllLanes, bits)) return 0;
+  uint32_t low = 0xffffu;  // the places that do not have the bit `distance`
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2, low ^= low << distance) {
+    const uint32_t other = __shfl_xor_sync(kAllLanes, bits, distance);
+    bits = own_lane() & distance ? (bits & ~low) | (other >> distance & low)
+                                 : (bits & low) | (other << distance & ~low);
+  }
+  return bits;
+}
 
 // 128 candidates, a bit each.
 struct alignas(16) BitQuad {
@@ -68,7 +63,7 @@ struct alignas(16) BitQuad {
   }
 };
 
-constexpr int kQuadBits = 4 * kWarp;
+constexpr int kQuadBits = 4 * kWarp, kStretchQuads = kStretch / kQuadBits;
 
 struct Verdict {
   bool keep;
@@ -98,9 +93,8 @@ __device__ __forceinline__ Verdict settle(bool alive, const BitQuad (&rivals)[Qu
   } while (__syncthreads_or(changed));
 
   const int in_word = lane < 4 * Quads ? __popc(kept[lane / 4].words[lane % 4]) : 0;
-  const int both =
-      reduce_warp(in_word << 16 | (lane < warp ? in_word : 0), [](int a, int b) { return a + b; });
-  return {keep, (both & 0xffff) + __popc(bits & ((1u << lane) - 1)), both >> 16};
+  const int both = sum_warp(in_word << 16 | (lane < warp ? in_word : 0));
+  return {keep, (both & 0xffff) + bits_before(bits), both >> 16};
 }
 
 }  // namespace rcnn

@@ -14,6 +14,7 @@
 #define RCNN_KERNEL(...) __global__ void __launch_bounds__(__VA_ARGS__)
 #define RCNN_SHARED(name, ...) __shared__ std::remove_cv_t<__VA_ARGS__> name
 #define RCNN_DEVICE_ASSERT(condition, message) assert((condition) && message)
+#define RCNN_COUNT_BOX_TEST()  // the emulator does, to show how NMS's work grows
 
 namespace rcnn {
 

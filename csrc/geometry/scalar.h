@@ -81,18 +81,16 @@ RCNN_INLINE V larger(V a, V b) {
 template <class V>
 RCNN_INLINE V quick_smaller(V a, V b) {
 #ifdef __CUDA_ARCH__
-  return fmin(a, b);
-#else
-  return smaller(a, b);
+  if constexpr (std::is_floating_point_v<V>) return fmin(a, b);
 #endif
+  return smaller(a, b);
 }
 template <class V>
 RCNN_INLINE V quick_larger(V a, V b) {
 #ifdef __CUDA_ARCH__
-  return fmax(a, b);
-#else
-  return larger(a, b);
+  if constexpr (std::is_floating_point_v<V>) return fmax(a, b);
 #endif
+  return larger(a, b);
 }
 
 // NaN becomes `low`, so the result is safe to convert to an index.
@@ -118,6 +116,21 @@ RCNN_INLINE V ratio(V numerator, V denominator) {
 }
 
 RCNN_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// How many of `count` items pass a test that, along them, holds and then fails.
+template <class Test>
+RCNN_INLINE uint32_t count_while(uint32_t count, Test holds) {
+  uint32_t passed = 0;
+  while (passed < count) {
+    const uint32_t middle = (passed + count) / 2;
+    if (holds(middle)) {
+      passed = middle + 1;
+    } else {
+      count = middle;
+    }
+  }
+  return passed;
+}
 
 // Calls `visit` with the place of each set bit, lowest first.
 template <class Visit>

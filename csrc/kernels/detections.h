@@ -64,4 +64,8 @@ struct GatherParams {
 
 void gather_detections(const GatherParams& params, Device& device);
 
+// Copies a few `words` of 4 bytes from the host. Unlike a GPU's own copy, this does not wait for
+// the device, and a graph can capture it.
+void send_words(void* to, const void* from, int64_t words, Device& device);
+
 }  // namespace rcnn

@@ -34,6 +34,11 @@ class Device {
   // Waits for the device. Only ops whose output length depends on the data call this.
   int64_t read(const int64_t* value);
 
+  // Where a kernel writes, once, the length of such an output, and never reads it. The host learns
+  // it from here sooner than by `read`.
+  int64_t* length_slot();
+  int64_t wait_for_length();
+
   void* stream() const { return stream_; }
 
  private:
@@ -43,6 +48,7 @@ class Device {
 
   [[maybe_unused]] int index_;
   void* stream_ = nullptr;
+  int64_t* length_slot_ = nullptr;
   [[maybe_unused]] char *spare_ = nullptr, *spare_end_ = nullptr;  // left of the last allocation
   std::vector<Resource> resources_;
 };

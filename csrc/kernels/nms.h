@@ -4,11 +4,19 @@
 #include "geometry/ranking.h"
 #include "kernels/device.h"
 #include "kernels/dtype.h"
+#include "kernels/feature_map.h"
 
 namespace rcnn {
 
 // Candidates are indexed in 32 bits.
 constexpr int64_t kMaxCandidates = INT32_MAX;
+
+// A promise that spares a GPU its sort: every image's candidates come one group after another,
+// each best first.
+struct RankedGroups {
+  int count;  // 0: no such promise
+  int64_t starts[kMaxLevels + 1];
+};
 
 // Greedy NMS on each image of a batch. `batch`, `count` and `max_output` are positive.
 struct NmsParams {
@@ -22,7 +30,8 @@ struct NmsParams {
   bool filters_scores;  // else every score is let in, NaN too
   Real score_threshold;
   int64_t* kept;         // [batch, max_output], best first, padded with -1
-  int64_t* kept_counts;  // [batch]
+  int64_t* kept_counts;  // [batch]; each is written once, and not read
+  RankedGroups ranked_groups = {};
 
   template <class T>
   RCNN_INLINE bool is_candidate(int64_t at) const {

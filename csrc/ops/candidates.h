@@ -36,4 +36,16 @@ struct Candidates {
   }
 };
 
+// The first `length` entries of a fresh vector. They stay in its memory, unless that wastes much.
+inline Tensor trimmed(Workspace& workspace, const Tensor& vector, int64_t length) {
+  if (vector.numel() > 2 * length + 4096) {
+    return workspace.copy_of(input_data(vector), length, vector.scalar_type());
+  }
+  const int64_t stride = 1;
+  AtenTensorHandle front = nullptr;
+  TORCH_ERROR_CODE_CHECK(
+      aoti_torch__reinterpret_tensor(vector.get(), 1, &length, &stride, 0, &front));
+  return Tensor(front);
+}
+
 }  // namespace rcnn::ops

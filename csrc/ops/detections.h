@@ -12,7 +12,21 @@ struct StageOptions {
   double min_size, nms_threshold;
   int64_t max_output;
   bool scores_are_logits;
+  RankedGroups ranked_groups = {};
 };
+
+// They may stay on the host, wherever the other tensors are.
+inline void check_image_sizes(const Arguments& others, const Tensor& image_sizes, int64_t batch) {
+  const Arguments alone("image_sizes", image_sizes);
+  const bool on_host = image_sizes.defined() && image_sizes.is_cpu();
+  (on_host ? alone : others).check("image_sizes", image_sizes, Numbers::kReal, {batch, 2});
+}
+
+inline Tensor dense_on_host(const Tensor& tensor, ScalarType type) {
+  if (tensor.scalar_type() == type && tensor.is_contiguous()) return tensor;
+  Tensor copy = torch::stable::new_empty(tensor, tensor.sizes(), type);
+  return torch::stable::copy_(copy, tensor);
+}
 
 // Boxes, scores, their sources, and counts.
 using Detections = std::tuple<Tensor, Tensor, Tensor, Tensor>;
@@ -30,8 +44,15 @@ Detections run_stage(Workspace& workspace, const Tensor& image_sizes, int64_t co
             torch::stable::fill_(kept, -1), workspace.zeros({batch}, ScalarType::Long)};
   }
 
-  const Tensor sizes = workspace.dense(image_sizes, type);
+  const Tensor sizes =
+      image_sizes.is_cpu() ? dense_on_host(image_sizes, type) : workspace.dense(image_sizes, type);
   const int64_t number = sizes.element_size();
+  const void* device_sizes = input_data(sizes);
+  if (sizes.is_cpu()) {
+    void* copy = workspace.scratch<char>(number * sizes.numel());
+    send_words(copy, input_data(sizes), number * sizes.numel() / 4, workspace);
+    device_sizes = copy;
+  }
   const CandidateList list = {kernel_dtype(type),
                               batch,
                               count,
@@ -41,14 +62,14 @@ Detections run_stage(Workspace& workspace, const Tensor& image_sizes, int64_t co
                               workspace.scratch<uint32_t>(total),
                               workspace.scratch<uint8_t>(total),
                               options.coding,
-                              input_data(sizes),
+                              device_sizes,
                               options.min_size};
   fill(list);
 
   const Tensor counts = workspace.empty({batch}, ScalarType::Long);
   nms({list.dtype, list.dtype, batch, count, most, list.boxes, list.scores, list.groups,
        list.eligible, options.nms_threshold, false, 0, output_data<int64_t>(kept),
-       output_data<int64_t>(counts)},
+       output_data<int64_t>(counts), options.ranked_groups},
       workspace);
   const Tensor boxes = workspace.empty({batch, most, 4}, type);
   const Tensor scores = workspace.empty({batch, most}, type);

@@ -18,7 +18,7 @@ void check_levels(const std::vector<Tensor>& objectness, const std::vector<Tenso
   const Arguments arguments("objectness", objectness[0]);
   arguments.check("objectness", objectness[0], Numbers::kFloating, {kAny, kAny, kAny, kAny});
   const int64_t batch = objectness[0].size(0);
-  arguments.check("image_sizes", image_sizes, Numbers::kReal, {batch, 2});
+  check_image_sizes(arguments, image_sizes, batch);
   for (size_t level = 0; level < levels; ++level) {
     arguments.check("objectness", objectness[level], Numbers::kFloating, {batch, kAny, kAny, kAny});
     const Sizes s = objectness[level].sizes();
@@ -40,8 +40,8 @@ std::tuple<Tensor, Tensor, Tensor> generate_proposals(
   check_at_least("pre_nms_top_n", pre_nms_top_n, 0);
   check_at_least("post_nms_top_n", post_nms_top_n, 0);
   check_not_nan("score_threshold", score_threshold);
-  const StageOptions options = {box_coding(weights, max_log_scale), min_size, nms_threshold,
-                                post_nms_top_n, true};
+  StageOptions options = {box_coding(weights, max_log_scale), min_size, nms_threshold,
+                          post_nms_top_n, true};
   const ScalarType type = computing_type(objectness[0].scalar_type(), deltas[0].scalar_type());
   Workspace workspace(objectness[0]);
 
@@ -65,7 +65,9 @@ std::tuple<Tensor, Tensor, Tensor> generate_proposals(
              0};
     level.slots = smaller(pre_nms_top_n, level.anchors());
     count += level.slots;
+    options.ranked_groups.starts[i + 1] = count;
   }
+  options.ranked_groups.count = p.level_count;
   RCNN_CHECK(count <= kMaxCandidates, "pre_nms_top_n gives ", count,
              " candidates, expected at most ", kMaxCandidates);
   const auto [boxes, scores, anchors, counts] =

@@ -29,9 +29,10 @@ Tensor nms(Tensor boxes, Tensor scores, double iou_threshold, std::optional<Tens
   Workspace workspace(candidates.boxes);
   const int64_t most = smaller(candidates.scores.numel(), max_output.value_or(kMaxCandidates));
   if (most == 0) return workspace.empty({0}, ScalarType::Long);
-  int64_t* kept = workspace.scratch<int64_t>(most + 1);
-  suppress(workspace, candidates, iou_threshold, -INFINITY, most, kept, kept + most);
-  return workspace.copy_of(kept, workspace.read(kept + most), ScalarType::Long);
+  const Tensor kept = workspace.empty({most}, ScalarType::Long);
+  suppress(workspace, candidates, iou_threshold, -INFINITY, most, output_data<int64_t>(kept),
+           workspace.length_slot());
+  return trimmed(workspace, kept, workspace.wait_for_length());
 }
 
 std::tuple<Tensor, Tensor> nms_padded(Tensor boxes, Tensor scores, double iou_threshold,

@@ -17,7 +17,7 @@ Detections postprocess_detections(Tensor scores, Tensor deltas, Tensor proposals
   const bool per_class = deltas.size(2) != 4;
   if (per_class) arguments.check("deltas", deltas, Numbers::kFloating, {batch, rois, 4 * classes});
   arguments.check("proposals", proposals, Numbers::kReal, {batch, rois, 4});
-  arguments.check("image_sizes", image_sizes, Numbers::kReal, {batch, 2});
+  check_image_sizes(arguments, image_sizes, batch);
   check_not_nan("score_threshold", score_threshold);
   check_at_least("max_detections", max_detections, 0);
   const StageOptions options = {box_coding(weights, max_log_scale), min_size, nms_threshold,

@@ -22,15 +22,15 @@ std::tuple<Tensor, Tensor> soft_nms(Tensor boxes, Tensor scores, double iou_thre
   const int64_t count = scores.numel();
   if (count == 0) return {workspace.empty({0}, ScalarType::Long), workspace.empty({0}, type)};
   in.make_dense(workspace, type, type);
-  int64_t* kept = workspace.scratch<int64_t>(count + 1);
-  void* kept_scores = workspace.scratch<char>(count * in.scores.element_size());
-  rcnn::soft_nms({kernel_dtype(type), count, input_data(in.boxes), input_data(in.scores),
-                  input_data<int64_t>(in.idxs), method == "gaussian", iou_threshold, sigma,
-                  score_threshold, kept, kept_scores, kept + count},
-                 workspace);
-  const int64_t kept_count = workspace.read(kept + count);
-  return {workspace.copy_of(kept, kept_count, ScalarType::Long),
-          workspace.copy_of(kept_scores, kept_count, type)};
+  const Tensor kept = workspace.empty({count}, ScalarType::Long);
+  const Tensor kept_scores = workspace.empty({count}, type);
+  rcnn::soft_nms(
+      {kernel_dtype(type), count, input_data(in.boxes), input_data(in.scores),
+       input_data<int64_t>(in.idxs), method == "gaussian", iou_threshold, sigma, score_threshold,
+       output_data<int64_t>(kept), output_data(kept_scores), workspace.length_slot()},
+      workspace);
+  const int64_t length = workspace.wait_for_length();
+  return {trimmed(workspace, kept, length), trimmed(workspace, kept_scores, length)};
 }
 
 RCNN_REGISTER(soft_nms);

@@ -16,6 +16,8 @@ struct dim3 {
 
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
+inline int64_t box_tests = 0;
+
 // Throws std::runtime_error where CUDA would refuse the launch, hang or assert.
 void run_grid(dim3 grid, int threads, const std::function<void()>& kernel);
 

@@ -89,6 +89,23 @@ def test_proposals_from_a_large_level(backend, logits, layout):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_proposals_merge_several_levels(backend, dtype):
+    sides = 60, 30, 8
+    objectness = [torch.randn(2, 3, n, n, dtype=dtype).round(decimals=2) for n in sides]
+    deltas = [torch.randn(2, 12, n, n, dtype=dtype) / 3 for n in sides]
+    compare_proposals(backend, objectness, deltas, 1000, 600, 0.8, 0.3)
+
+
+def test_each_image_of_a_large_batch_has_its_own_size(backend):
+    sizes = [(image + 1, image + 2) for image in range(70)]
+    proposals = torch.tensor([0.0, 0, 99, 99]).expand(70, 1, 4)
+    for form in (sizes, backend.move(torch.tensor(sizes))):
+        inputs = torch.ones(70, 1, 2), torch.zeros(70, 1, 4), proposals
+        found = rcnn_ops.postprocess_detections(*map(backend.move, inputs), form).boxes
+        assert found[:, 0].tolist() == [[0, 0, width, height] for height, width in sizes]
+
+
 def test_proposals_carry_no_gradient(backend):
     logits, deltas = (torch.randn(1, n, 3, 3, requires_grad=True) for n in (1, 4))
     cell = rcnn_ops.make_cell_anchors([8], [1])

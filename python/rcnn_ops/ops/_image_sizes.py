@@ -12,9 +12,10 @@ def as_tensor(image_sizes: ImageSizes, device: torch.device) -> Tensor:
         return image_sizes
     if any(len(size) != 2 for size in image_sizes):
         raise ValueError(f"image_sizes is {image_sizes}, expected (height, width) pairs")
-    if not image_sizes or (device.type == "cpu" and not torch.compiler.is_compiling()):
-        return torch.tensor(image_sizes, dtype=torch.float32, device=device).view(-1, 2)
-    # A copy from the host would wait for the device, and could not be captured in a graph.
+    if not image_sizes or not torch.compiler.is_compiling():
+        # The ops take them from the host without waiting for the device.
+        return torch.tensor(image_sizes, dtype=torch.float32, device="cpu").view(-1, 2)
+    # A compiler would fix sizes that it found in a constant.
     sides = [
         torch.full((), side, dtype=torch.float32, device=device)
         for size in image_sizes

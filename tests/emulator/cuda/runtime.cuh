@@ -9,6 +9,7 @@
 #include "scheduler.h"
 
 #define __device__
+#define __host__
 #define __forceinline__ inline
 #define __grid_constant__
 #define RCNN_KERNEL(...) void
@@ -18,6 +19,7 @@
       emulator::shared_memory(&name##_site, sizeof(__VA_ARGS__), alignof(__VA_ARGS__)))
 #define RCNN_DEVICE_ASSERT(condition, message) \
   if (!(condition)) emulator::fault("device-side assert: " message)
+#define RCNN_COUNT_BOX_TEST() ++emulator::box_tests
 
 using emulator::blockDim, emulator::blockIdx, emulator::dim3, emulator::gridDim,
     emulator::threadIdx;
