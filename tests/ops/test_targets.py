@@ -80,6 +80,16 @@ def test_matching_matches_reference(backend, seed, truths, count, thresholds, re
     assert_same(backend(rcnn_ops.match_boxes, *arguments), reference.match_boxes(*arguments))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("truths", "count"), [(300, 600), (9, 600), (300, 2**15 + 1)])
+def test_matching_many_truths_with_ties(backend, truths, count, dtype):
+    gt_boxes = boxes(truths, extent=600, dtype=dtype).round()
+    gt_boxes[-4:] = gt_boxes[:4]
+    anchors = boxes(count, extent=600, dtype=dtype).round()
+    arguments = gt_boxes, anchors[anchors[:, 0].argsort()], 0.5, 0.2, True
+    assert_same(backend(rcnn_ops.match_boxes, *arguments), reference.match_boxes(*arguments))
+
+
 def test_matching_a_pyramid_of_anchors(backend):
     cells = [rcnn_ops.make_cell_anchors([size]) for size in (32, 128)]
     anchors = rcnn_ops.generate_anchors(cells, [(40, 60), (10, 15)], [8, 32])
