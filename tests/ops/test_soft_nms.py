@@ -36,3 +36,9 @@ def test_is_bit_exact_on_any_numbers(backend, seed, count, least, method, groups
 def test_many_boxes_in_float64(backend):
     arguments = boxes(1200, dtype=torch.float64), torch.rand(1200), 0.3, 0.2, 0.1
     assert_close(backend(rcnn_ops.soft_nms, *arguments), reference.soft_nms(*arguments))
+
+
+@pytest.mark.parametrize("count", [600, 1300])
+def test_ties_across_a_whole_block(backend, count):
+    arguments = boxes(count, extent=150), torch.full((count,), 0.5), 0.3, 0.5, 0.4
+    assert_same(backend(rcnn_ops.soft_nms, *arguments), reference.soft_nms(*arguments))
