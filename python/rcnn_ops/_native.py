@@ -84,5 +84,12 @@ def _stop_threads_before_forks(library: ctypes.CDLL) -> None:
 BACKENDS = {device: _load(device) for device in ("CPU", "CUDA")}
 """By dispatch key."""
 
+_HAS_CPU, _HAS_CUDA = (BACKENDS[device].problem is None for device in ("CPU", "CUDA"))
+
+
+def has_kernels_for(tensor: torch.Tensor) -> bool:
+    return (tensor.is_cpu and _HAS_CPU) or (tensor.is_cuda and _HAS_CUDA)
+
+
 if BACKENDS["CPU"].library is not None:
     _stop_threads_before_forks(BACKENDS["CPU"].library)

@@ -45,6 +45,20 @@ def cpu_has_bfloat16() -> bool:
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)())
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Whether a hook runs when this module is called. Nothing public tells."""
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def without_script_wrapper(function: Any) -> Any:
+    """The function inside `torch.jit.script_if_tracing`, which torchvision puts on some of its own.
+
+    The wrapper's marks are private, and another wrapper would copy them, so this goes by its file.
+    """
+    file = getattr(getattr(function, "__code__", None), "co_filename", "")
+    return function.__wrapped__ if file.endswith("/torch/jit/_trace.py") else function
+
+
 # The one annotation with which TorchScript, which is deprecated, takes an int, a pair or a list.
 # It goes by this very name.
 try:

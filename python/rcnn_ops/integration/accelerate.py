@@ -11,71 +11,63 @@ from rcnn_ops.ops.multiscale_roi_align import MultiScaleRoIAlign
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def _obstacle(name: str, stage: Any, expected: type, parts: dict[str, type]) -> str | None:
-    """Why this stage may not compute what torchvision's does."""
-    for label, part, kind in [(name, stage, expected)] + [
-        (f"{name}.{key}", getattr(stage, key, None), kind) for key, kind in parts.items()
-    ]:
-        if type(part) is not kind:
-            return f"{label} is a {type(part).__name__}, not torchvision's {kind.__name__}"
-        for attribute in vars(part):
-            if callable(getattr(kind, attribute, None)):
-                return f"{label}.{attribute} has been replaced"
-    return None
+def _switch_stages(prefix: str, detector: Any) -> list[str]:
+    """Returns what stands in the way of each step that stays torchvision's."""
+    from rcnn_ops.integration import torchvision_stages as fused
 
-
-def _switch_stages(name: str, detector: Any) -> list[str]:
-    """Returns what stood in the way of each stage that was left alone."""
-    import torchvision
-    from torchvision.models.detection import _utils, anchor_utils
-
-    from rcnn_ops.integration.torchvision_stages import FusedRegionProposalNetwork, FusedRoIHeads
+    stages: list[tuple[str, Any, Any]] = [
+        ("rpn", detector.rpn, fused.FusedRegionProposalNetwork),
+        ("roi_heads", detector.roi_heads, fused.FusedRoIHeads),
+    ]
+    for name in ("box_roi_pool", "mask_roi_pool", "keypoint_roi_pool"):
+        pooler = getattr(detector.roi_heads, name, None)
+        if pooler is not None and not isinstance(pooler, MultiScaleRoIAlign):
+            stages.append((f"roi_heads.{name}", pooler, fused.FusedMultiScaleRoIAlign))
 
     obstacles = []
-    shared = {"box_coder": _utils.BoxCoder, "proposal_matcher": _utils.Matcher}
-    for key, fused, parts in [
-        ("rpn", FusedRegionProposalNetwork, {"anchor_generator": anchor_utils.AnchorGenerator}),
-        ("roi_heads", FusedRoIHeads, {}),
-    ]:
-        stage = getattr(detector, key)
-        if type(stage) is fused:
+    for name, stage, fused_class in stages:
+        stock_class = fused_class.__bases__[-1]
+        if type(stage) not in (stock_class, fused_class):
+            kinds = f"{type(stage).__name__}, not torchvision's {stock_class.__name__}"
+            obstacles.append(f"{prefix}{name} is a {kinds}")
             continue
-        obstacle = _obstacle(name + key, stage, fused.__bases__[0], shared | parts)
-        if not obstacle and stage.box_similarity is not torchvision.ops.box_iou:
-            obstacle = f"{name}{key}.box_similarity is not torchvision's box_iou"
-        if obstacle:
-            obstacles.append(obstacle)
-            continue
-        stage.__class__ = fused
-        if key == "rpn":
-            _restore_cell_anchors(stage.anchor_generator)
+        # A method that was set on the instance hides the fused one.
+        hidden = [
+            f"{key} has been replaced"
+            for key in vars(stage)
+            if callable(vars(fused_class).get(key))
+        ]
+        stage.__class__ = fused_class  # in place, which keeps its hooks
+        obstacles += [f"in {prefix}{name}, {one}" for one in hidden + stage.obstacles() if one]
 
-    for key in ("box_roi_pool", "mask_roi_pool", "keypoint_roi_pool"):
-        pooler = getattr(detector.roi_heads, key, None)
-        if pooler is None or type(pooler) is MultiScaleRoIAlign:
-            continue
-        expected = torchvision.ops.MultiScaleRoIAlign
-        if obstacle := _obstacle(f"{name}roi_heads.{key}", pooler, expected, {}):
-            obstacles.append(obstacle)
-            continue
-        pooler.__class__ = MultiScaleRoIAlign  # in place, which keeps its hooks
-        pooler.canonical_scale = float(pooler.canonical_scale)
-        pooler.channels_last = False  # as torchvision's result is: heads flatten or `view` it
+    if isinstance(detector.rpn, fused.FusedRegionProposalNetwork):
+        heads = detector.roi_heads
+        detector.rpn.may_pad = isinstance(heads, fused.FusedRoIHeads) and not any(heads.obstacles())
+        _restore_cell_anchors(detector.rpn.anchor_generator)
     return obstacles
 
 
 def _restore_cell_anchors(generator: Any) -> None:
     """One earlier call under autocast leaves torchvision's anchors rounded to half precision."""
-    if generator.cell_anchors[0].dtype in (torch.float16, torch.bfloat16):
+    from torchvision.models.detection.anchor_utils import AnchorGenerator
+
+    if not isinstance(generator, AnchorGenerator):
+        return
+    rounded = generator.cell_anchors
+    if rounded[0].dtype in (torch.float16, torch.bfloat16):
         shapes = zip(generator.sizes, generator.aspect_ratios, strict=False)
-        generator.cell_anchors = [generator.generate_anchors(*shape) for shape in shapes]
+        exact = [generator.generate_anchors(*shape) for shape in shapes]
+        # Anchors that the user set are not these.
+        if [one.to(rounded[0]).tolist() for one in exact] == [one.tolist() for one in rounded]:
+            generator.cell_anchors = exact
 
 
 def accelerate(model: Model) -> Model:
     """Makes torchvision's Faster, Mask or Keypoint R-CNN use the fused ops, in place; returns it.
 
-    `model` is the detector or any module that holds one. Its `state_dict` does not change. A stage
-    that has been customised is left as it is, with a warning that says why.
+    `model` is the detector or any module that holds one. Its `state_dict` does not change. What
+    has been replaced or hooked, now or later, is still called: a step that would skip it stays
+    torchvision's, with a warning here that says why.
     """
     from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 

@@ -9,13 +9,23 @@ import torch
 def onnx_translations() -> dict[Any, Callable[..., Any]]:
     """For `torch.onnx.export(..., dynamo=True, custom_translation_table=...)`.
 
-    Covers `nms`, `batched_nms`, every form of IoU but the losses, `roi_align` and `roi_pool`.
+    Covers NMS, every form of IoU but the losses, the RoI ops, `decode_boxes` and the fused stages,
+    and so a Faster R-CNN after `accelerate`.
     """
     try:
-        from rcnn_ops.integration import onnx_operators
+        from rcnn_ops.integration import onnx_operators, onnx_stages
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"{error}: ONNX export needs `pip install onnxscript`") from error
-    return {
-        getattr(torch.ops.rcnn_ops, name).default: getattr(onnx_operators, name)
-        for name in ("nms", "box_iou", "paired_box_iou", "roi_align", "roi_pool")
-    }
+    translations: list[Callable[..., Any]] = [
+        onnx_operators.box_iou,
+        onnx_operators.paired_box_iou,
+        onnx_operators.nms,
+        onnx_operators.roi_align,
+        onnx_operators.roi_pool,
+        onnx_stages.decode_boxes,
+        onnx_stages.generate_proposals,
+        onnx_stages.multiscale_roi_align,
+        onnx_stages.nms_padded,
+        onnx_stages.postprocess_detections,
+    ]
+    return {getattr(torch.ops.rcnn_ops, one.__name__).default: one for one in translations}

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.jit import is_tracing
 
-from rcnn_ops._native import BACKENDS
+from rcnn_ops._native import BACKENDS, has_kernels_for
 from rcnn_ops._torch_private import forward_mode_is_on, transforms_are_active
 from rcnn_ops.integration._redirect import can_redirect, copy_of, redirect
 from rcnn_ops.integration._second_derivatives import with_second_derivatives
@@ -35,7 +35,7 @@ def _are_plain(values: Iterable[Any]) -> bool:
     for value in values:
         kind = type(value)
         if kind in _TENSOR_TYPES:
-            plain = value.is_cpu or (value.is_cuda and "CUDA" in _DEVICES)
+            plain = has_kernels_for(value)
         else:
             plain = kind in _OPTION_TYPES or (kind in (list, tuple) and _are_plain(value))
         if not plain:

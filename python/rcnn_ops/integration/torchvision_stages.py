@@ -1,30 +1,60 @@
-"""torchvision's proposal network and RoI heads, on the fused ops.
+"""torchvision's proposal network, RoI heads and pooler, on the fused ops.
 
-`accelerate` changes a model's stages to these classes in place. They add no state, and draw samples
-with the model's own sampler, so a seed gives the same losses as before.
+`accelerate` changes a model's stages to these classes in place. They replace only the steps that a
+fused op makes much quicker: sampling, encoding and the losses are torchvision's. Each step goes
+back to torchvision's too, on any call on which it would skip code of the user's.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.models.detection import roi_heads, rpn
 from torchvision.models.detection.image_list import ImageList
+from torchvision.ops import poolers
 
+from rcnn_ops._native import has_kernels_for
+from rcnn_ops.integration import _customised
 from rcnn_ops.ops.anchors import generate_anchors
 from rcnn_ops.ops.boxes import at_least_float32
-from rcnn_ops.ops.decode_boxes import encode_boxes
 from rcnn_ops.ops.generate_proposals import generate_proposals
-from rcnn_ops.ops.match_boxes import IGNORED, match_boxes
+from rcnn_ops.ops.match_boxes import BACKGROUND, IGNORED, match_boxes
+from rcnn_ops.ops.multiscale_roi_align import infer_scales, multiscale_roi_align
 from rcnn_ops.ops.postprocess_detections import postprocess_detections
-from rcnn_ops.ops.smooth_l1_loss import smooth_l1_loss
 
 Targets = list[dict[str, Tensor]]
-Losses = dict[str, Tensor]
 
-_BETA = 1 / 9  # torchvision's, in both stages
+_MOST_LEVELS = 8  # the fused ops' limit
+_LONGEST_SHARED_PADDING = 4096  # a view of the padded rows saves a copy, but keeps them in memory
+
+
+def _can_fuse(tensor: Tensor, levels: int = 1) -> bool:
+    """A trace, and so an ONNX file from one, keeps torchvision's operators and dynamic shapes."""
+    is_supported = has_kernels_for(tensor) and tensor.is_floating_point()
+    return is_supported and levels <= _MOST_LEVELS and not torch.jit.is_tracing()
+
+
+def _is_limit(value: Any) -> bool:
+    """torchvision slices with its limits, where None is none and a negative one counts back."""
+    return value is None or (isinstance(value, int) and value >= 0)
+
+
+def _most_kept(limit: int | None, candidates: int) -> int:
+    """The padded length of a result, which a generous limit must not inflate."""
+    return candidates if limit is None or statically_known_true(candidates < limit) else limit
+
+
+def _trim(padded: Tensor, counts: list[int]) -> list[Tensor]:
+    for count in counts:  # for torch.export, which cannot know
+        torch._check(count >= 0)
+        torch._check(count <= padded.shape[1])
+    trimmed = [rows[:count] for rows, count in zip(padded, counts, strict=True)]
+    if statically_known_true(padded.shape[1] > _LONGEST_SHARED_PADDING):
+        return [rows.clone() for rows in trimmed]
+    return trimmed
 
 
 def _match(matcher: Any, gt_boxes: Tensor, boxes: Tensor) -> Tensor:
@@ -32,33 +62,61 @@ def _match(matcher: Any, gt_boxes: Tensor, boxes: Tensor) -> Tensor:
     return match_boxes(gt_boxes, boxes, *thresholds, matcher.allow_low_quality_matches)
 
 
-def _trim(padded: Tensor, counts: list[int]) -> list[Tensor]:
-    return [rows[:count] for rows, count in zip(padded, counts, strict=True)]
+class _Fused:
+    def __prepare_scriptable__(self) -> Any:
+        """`torch.jit.script` calls this first, and compiles torchvision's class instead."""
+        self.__class__ = type(self).__bases__[-1]
+        return self
 
 
-class FusedRegionProposalNetwork(rpn.RegionProposalNetwork):
+class FusedRegionProposalNetwork(_Fused, rpn.RegionProposalNetwork):
+    may_pad = True
+    """Whether the RoI heads are known to make no detection of an empty box."""
+
+    def obstacles(self) -> list[str | None]:
+        return [_customised.in_proposing(self), _customised.in_matching_anchors(self)]
+
     def forward(
         self, images: ImageList, features: dict[str, Tensor], targets: Targets | None = None
-    ) -> tuple[list[Tensor], Losses]:
-        objectness, deltas = self.head(list(features.values()))
-        grids = [level.shape[-2:] for level in objectness]
+    ) -> tuple[list[Tensor], dict[str, Tensor]]:
+        maps = list(features.values())
+        before_nms, after_nms = self.pre_nms_top_n(), self.post_nms_top_n()
+        if (
+            not (_can_fuse(maps[0], len(maps)) and _is_limit(after_nms))
+            or (self.training and targets is None)
+            or _customised.in_proposing(self)
+        ):
+            return super().forward(images, features, targets)
+
+        objectness, deltas = self.head(maps)
+        grids = [level.shape[-2:] for level in maps]
         # The weights were trained with this stride: 61, not 64, for 800 px and 13 cells.
         height, width = images.tensors.shape[-2:]
         strides = [(height // rows, width // columns) for rows, columns in grids]
-        cells = self._cell_anchors(objectness[0].device)
-        boxes, _, counts = generate_proposals(
-            *(objectness, deltas, cells, strides, images.image_sizes),
-            *(self.pre_nms_top_n(), self.post_nms_top_n(), self.nms_thresh, self.score_thresh),
-            *(self.min_size, self.box_coder.weights, self.box_coder.bbox_xform_clip),
+        cells = self._cell_anchors(maps[0].device)
+        anchor_counts = [level.shape[1] * level.shape[2] * level.shape[3] for level in objectness]
+        candidates = sum(_most_kept(before_nms, count) for count in anchor_counts)
+        proposals = generate_proposals(
+            objectness,
+            deltas,
+            cells,
+            strides,
+            images.image_sizes,
+            pre_nms_top_n=before_nms,
+            post_nms_top_n=_most_kept(after_nms, candidates),
+            nms_threshold=self.nms_thresh,
+            score_threshold=self.score_thresh,
+            min_size=self.min_size,
+            weights=self.box_coder.weights,
+            max_log_scale=self.box_coder.bbox_xform_clip,
         )
-        if not self.training:
-            # Empty boxes give no detections, so a compiler can keep the padded, fixed shape.
-            keep_padding = torch.compiler.is_compiling() or torch.jit.is_tracing()
-            return list(boxes) if keep_padding else _trim(boxes, counts.tolist()), {}
-        if targets is None:
-            raise ValueError("targets is None, expected one per image in training")
-        losses = self._losses(objectness, deltas, generate_anchors(cells, grids, strides), targets)
-        return _trim(boxes, counts.tolist()), losses
+        if self.may_pad and not self.training and torch.compiler.is_compiling():
+            return list(proposals.boxes), {}  # so that the box head's shapes are fixed
+        losses = {}
+        if self.training:
+            anchors = [generate_anchors(cells, grids, strides)] * len(images.image_sizes)
+            losses = self._losses(objectness, deltas, anchors, targets)
+        return _trim(proposals.boxes, proposals.counts.tolist()), losses
 
     def _cell_anchors(self, device: torch.device) -> list[Tensor]:
         generator = self.anchor_generator
@@ -67,51 +125,55 @@ class FusedRegionProposalNetwork(rpn.RegionProposalNetwork):
         return list(generator.cell_anchors)
 
     def _losses(
-        self, objectness: list[Tensor], deltas: list[Tensor], anchors: Tensor, targets: Targets
-    ) -> Losses:
-        matches = [_match(self.proposal_matcher, one["boxes"], anchors) for one in targets]
-        labels = [(own + 1).clamp(max=1) for own in matches]  # 1, 0, or -1 for ignored
-        positives, negatives = (
-            [mask.nonzero()[:, 0] for mask in masks] for masks in self.fg_bg_sampler(labels)
-        )
-        wanted = torch.cat(
-            [
-                encode_boxes(one["boxes"][own[chosen]], anchors[chosen], self.box_coder.weights)
-                for one, own, chosen in zip(targets, matches, positives, strict=True)
-            ]
-        )
-        # Positives first, as indices into the whole batch.
-        sampled = torch.cat(
-            [
-                own + i * len(anchors)
-                for side in (positives, negatives)
-                for i, own in enumerate(side)
-            ]
-        )
-        logits, deltas_per_anchor = rpn.concat_box_prediction_layers(objectness, deltas)
-        logits = at_least_float32(logits[sampled, 0])
-        is_object = torch.arange(len(sampled), device=logits.device) < len(wanted)
-        predicted = deltas_per_anchor[sampled[: len(wanted)]]
-        return {
-            "loss_objectness": functional.binary_cross_entropy_with_logits(
-                logits, is_object.to(logits)
-            ),
-            "loss_rpn_box_reg": smooth_l1_loss(predicted, wanted, None, _BETA, "sum")
-            / len(sampled),
-        }
+        self, objectness: list[Tensor], deltas: list[Tensor], anchors: list[Tensor], targets: Any
+    ) -> dict[str, Tensor]:
+        labels, matched_boxes = self.assign_targets_to_anchors(anchors, targets)
+        wanted_deltas = self.box_coder.encode(matched_boxes, anchors)
+        predictions = rpn.concat_box_prediction_layers(objectness, deltas)
+        objectness_loss, box_loss = self.compute_loss(*predictions, labels, wanted_deltas)
+        return {"loss_objectness": objectness_loss, "loss_rpn_box_reg": box_loss}
+
+    def assign_targets_to_anchors(
+        self, anchors: list[Tensor], targets: Targets
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        if not _can_fuse(anchors[0]) or _customised.in_matching_anchors(self):
+            return super().assign_targets_to_anchors(anchors, targets)
+        labels, matched_boxes = [], []
+        for image_anchors, target in zip(anchors, targets, strict=False):
+            if target["boxes"].numel() == 0:
+                (label,), (matched,) = super().assign_targets_to_anchors([image_anchors], [target])
+            else:
+                matches = _match(self.proposal_matcher, target["boxes"], image_anchors)
+                label = (matches >= 0).float().masked_fill_(matches == IGNORED, -1)
+                matched = target["boxes"].index_select(0, matches.clamp(min=0))
+            labels.append(label)
+            matched_boxes.append(matched)
+        return labels, matched_boxes
 
 
-class FusedRoIHeads(roi_heads.RoIHeads):
+class FusedRoIHeads(_Fused, roi_heads.RoIHeads):
+    def obstacles(self) -> list[str | None]:
+        return [_customised.in_matching_proposals(self), _customised.in_postprocessing(self)]
+
     def assign_targets_to_proposals(
         self, proposals: list[Tensor], gt_boxes: list[Tensor], gt_labels: list[Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:
+        if not _can_fuse(proposals[0]) or _customised.in_matching_proposals(self):
+            return super().assign_targets_to_proposals(proposals, gt_boxes, gt_labels)
         indices, labels = [], []
-        for boxes, truths, classes in zip(proposals, gt_boxes, gt_labels, strict=True):
-            matches = _match(self.proposal_matcher, truths, boxes)
-            indices.append(matches.clamp(min=0))
-            # Matches of -2 and -1 pick the two entries at the end: ignored and background.
-            table = torch.cat([classes.long(), torch.arange(IGNORED + 1, 1, device=classes.device)])
-            labels.append(table[matches])
+        for boxes, truths, classes in zip(proposals, gt_boxes, gt_labels, strict=False):
+            if truths.numel() == 0:
+                (index,), (label,) = super().assign_targets_to_proposals(
+                    [boxes], [truths], [classes]
+                )
+            else:
+                matches = _match(self.proposal_matcher, truths, boxes)
+                index = matches.clamp(min=0)
+                label = classes[index].long()
+                label[matches == BACKGROUND] = 0
+                label[matches == IGNORED] = -1
+            indices.append(index)
+            labels.append(label)
         return indices, labels
 
     def postprocess_detections(
@@ -121,6 +183,11 @@ class FusedRoIHeads(roi_heads.RoIHeads):
         proposals: list[Tensor],
         image_shapes: list[tuple[int, int]],
     ) -> tuple[list[Tensor], ...]:
+        is_supported = _can_fuse(class_logits) and _is_limit(self.detections_per_img)
+        if not is_supported or _customised.in_postprocessing(self):
+            return super().postprocess_detections(
+                class_logits, box_regression, proposals, image_shapes
+            )
         lengths = [boxes.shape[0] for boxes in proposals]
 
         def batched(rows: Tensor) -> Tensor:
@@ -128,64 +195,45 @@ class FusedRoIHeads(roi_heads.RoIHeads):
                 return rows.unflatten(0, (len(lengths), lengths[0]))
             return pad_sequence(list(rows.split(lengths)), batch_first=True)
 
-        *padded, counts = postprocess_detections(
-            batched(at_least_float32(class_logits).softmax(-1)),
-            *(batched(box_regression), batched(torch.cat(proposals)), image_shapes),
-            *(self.score_thresh, self.nms_thresh, self.detections_per_img),
+        scores = batched(functional.softmax(at_least_float32(class_logits), -1))
+        found = postprocess_detections(
+            scores,
+            batched(box_regression.flatten(1)),
+            batched(torch.cat(proposals)),
+            image_shapes,
+            score_threshold=self.score_thresh,
+            nms_threshold=self.nms_thresh,
+            max_detections=_most_kept(self.detections_per_img, scores.shape[1] * scores.shape[2]),
             weights=self.box_coder.weights,
             max_log_scale=self.box_coder.bbox_xform_clip,
         )
-        lengths = counts.tolist()
-        for length in lengths:  # for torch.export, which cannot know
-            torch._check(length >= 0)
-            torch._check(length <= self.detections_per_img)
-        return tuple(_trim(one, lengths) for one in padded)
+        counts = found.counts.tolist()
+        return _trim(found.boxes, counts), _trim(found.scores, counts), _trim(found.labels, counts)
+
+
+class FusedMultiScaleRoIAlign(_Fused, poolers.MultiScaleRoIAlign):
+    def obstacles(self) -> list[str | None]:
+        return [_customised.in_pooling(self)]
 
     def forward(
-        self,
-        features: dict[str, Tensor],
-        proposals: list[Tensor],
-        image_shapes: list[tuple[int, int]],
-        targets: Targets | None = None,
-    ) -> tuple[Targets, Losses]:
-        # Replacing torchvision's `fastrcnn_loss` is a common way to change the loss.
-        own_loss = getattr(roi_heads.fastrcnn_loss, "__module__", None) != roi_heads.__name__
-        if not self.training or targets is None or own_loss:
-            return super().forward(features, proposals, image_shapes, targets)
-        for target in targets:
-            if target["labels"].dtype != torch.int64:
-                raise TypeError(f"labels has dtype {target['labels'].dtype}, expected torch.int64")
-
-        proposals, matches, labels, wanted = self.select_training_samples(proposals, targets)
-        pooled = self.box_roi_pool(features, proposals, image_shapes)
-        logits, deltas = self.box_predictor(self.box_head(pooled))
-        classes = torch.cat(labels)
-        own_class = classes[:, None, None].expand(-1, 1, 4)
-        predicted = deltas.unflatten(1, (-1, 4)).gather(1, own_class)[:, 0]
-        box_loss = smooth_l1_loss(predicted, torch.cat(wanted), classes[:, None] > 0, _BETA, "sum")
-        losses = {
-            "loss_classifier": functional.cross_entropy(logits, classes),
-            "loss_box_reg": box_loss / len(classes),
-        }
-        if self.has_mask() or self.has_keypoint():
-            boxes, matches = (
-                [rows[own > 0] for rows, own in zip(per_image, labels, strict=True)]
-                for per_image in (proposals, matches)
-            )
-            losses |= self._instance_losses((features, boxes, image_shapes), matches, targets)
-        return [], losses
-
-    def _instance_losses(self, regions: Any, matches: list[Tensor], targets: Targets) -> Losses:
-        def column(key: str) -> list[Tensor]:
-            return [target[key] for target in targets]
-
-        losses, boxes = {}, regions[1]
-        if self.has_mask():
-            logits = self.mask_predictor(self.mask_head(self.mask_roi_pool(*regions)))
-            truth = column("masks"), column("labels")
-            losses["loss_mask"] = roi_heads.maskrcnn_loss(logits, boxes, *truth, matches)
-        if self.has_keypoint():
-            logits = self.keypoint_predictor(self.keypoint_head(self.keypoint_roi_pool(*regions)))
-            points = column("keypoints")
-            losses["loss_keypoint"] = roi_heads.keypointrcnn_loss(logits, boxes, points, matches)
-        return losses
+        self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
+    ) -> Tensor:
+        maps = [level for name, level in x.items() if name in self.featmap_names]
+        if not (maps and _can_fuse(maps[0], len(maps))) or _customised.in_pooling(self):
+            return super().forward(x, boxes, image_shapes)
+        if self.scales is None or self.map_levels is None:
+            scales = infer_scales(maps, image_shapes)
+            canonical_scale, canonical_level = self.canonical_scale, self.canonical_level
+        else:  # from an earlier call of torchvision's, or set by the user
+            scales = self.scales
+            canonical_scale, canonical_level = self.map_levels.s0, self.map_levels.lvl0
+        return multiscale_roi_align(
+            maps,
+            boxes,
+            self.output_size,
+            scales,
+            self.sampling_ratio,
+            canonical_scale=canonical_scale,
+            canonical_level=canonical_level,
+            channels_last=False,  # as torchvision's result is: heads flatten or `view` it
+        )

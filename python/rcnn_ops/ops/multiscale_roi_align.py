@@ -136,6 +136,19 @@ def _infer_scale(rows: int, columns: int, height: int, width: int) -> float:
     return scale
 
 
+def infer_scales(features: list[Tensor], image_shapes: list[tuple[int, int]]) -> list[float]:
+    """Each map's `spatial_scale`, from each image's `(height, width)` before padding."""
+    height, width = 0, 0
+    for shape in image_shapes:
+        height, width = max(height, shape[0]), max(width, shape[1])
+    if min(height, width) <= 0:
+        raise ValueError("image_shapes has no positive size, expected each image's")
+    for level in features:
+        if level.dim() != 4 or min(level.size(2), level.size(3)) == 0:
+            raise RuntimeError(f"x has a map of shape {list(level.shape)}, expected [N, C, H, W]")
+    return [_infer_scale(level.size(2), level.size(3), height, width) for level in features]
+
+
 class MultiScaleRoIAlign(nn.Module):
     """`multiscale_roi_align` with torchvision's interface, which infers the scales on every call.
 
@@ -174,22 +187,11 @@ class MultiScaleRoIAlign(nn.Module):
                 features.append(level)
         if len(features) == 0:
             raise ValueError(f"x has keys {list(x.keys())}, expected one of {self.featmap_names}")
-        height, width = 0, 0
-        for shape in image_shapes:
-            height, width = max(height, shape[0]), max(width, shape[1])
-        if min(height, width) <= 0:
-            raise ValueError("image_shapes has no positive size, expected each image's")
-        for level in features:
-            if level.dim() != 4 or min(level.size(2), level.size(3)) == 0:
-                raise RuntimeError(
-                    f"x has a map of shape {list(level.shape)}, expected [N, C, H, W]"
-                )
-        scales = [_infer_scale(level.size(2), level.size(3), height, width) for level in features]
         return multiscale_roi_align(
             features,
             boxes,
             self.output_size,
-            scales,
+            infer_scales(features, image_shapes),
             self.sampling_ratio,
             False,
             self.canonical_scale,

@@ -1,0 +1,135 @@
+"""Finds code of the user's that a fused step would skip.
+
+Each function looks at all that torchvision calls in one step, wherever it may have been replaced:
+on an instance, a class or a module. It returns the first thing that is not torchvision's own, or
+None. torch.compile runs them once, as it traces.
+"""
+
+import os
+import types
+from typing import Any
+
+import torch
+import torchvision
+from torch import nn
+from torchvision.models.detection import roi_heads, rpn
+from torchvision.ops import poolers
+
+from rcnn_ops._torch_private import has_hooks, without_script_wrapper
+
+_TORCHVISION = os.path.join(os.path.dirname(torchvision.__file__), "")
+
+_FILTERS = (
+    "clip_boxes_to_image",
+    "remove_small_boxes",
+    "batched_nms",
+    "_batched_nms_vanilla",
+    "_batched_nms_coordinate_trick",
+    "nms",
+)
+
+
+def _is_torchvisions(function: Any, qualified_name: str) -> bool:
+    """Goes by the code, which is what `functools.wraps` does not copy."""
+    if isinstance(function, types.MethodType):
+        function = function.__func__
+    function = without_script_wrapper(function)
+    return (
+        isinstance(function, types.FunctionType)
+        and function.__qualname__ == qualified_name
+        and function.__code__.co_filename.startswith(_TORCHVISION)
+    )
+
+
+def _replaced(owner: Any, label: str, *qualified_names: str) -> str | None:
+    for qualified_name in qualified_names:
+        name = qualified_name.rpartition(".")[2]
+        if not _is_torchvisions(getattr(owner, name, None), qualified_name):
+            return f"{label}.{name} has been replaced"
+    return None
+
+
+def _in_decoding(stage: Any, module: Any) -> str | None:
+    decoding = "BoxCoder.decode", "BoxCoder.decode_single"
+    return _replaced(stage.box_coder, "box_coder", *decoding) or _replaced(
+        module.box_ops, "torchvision.ops.boxes", *_FILTERS
+    )
+
+
+def _in_matching(stage: Any, module: Any) -> str | None:
+    if not _is_torchvisions(stage.box_similarity, "box_iou"):
+        return "box_similarity is not torchvision's box_iou"
+    matching = "Matcher.__call__", "Matcher.set_low_quality_matches_"
+    overlap = "box_iou", "_box_inter_union", "box_area"
+    return _replaced(stage.proposal_matcher, "proposal_matcher", *matching) or _replaced(
+        module.box_ops, "torchvision.ops.boxes", *overlap
+    )
+
+
+def _in_anchors(generator: Any) -> str | None:
+    methods = [
+        f"AnchorGenerator.{name}" for name in ("forward", "grid_anchors", "set_cell_anchors")
+    ]
+    if replaced := _replaced(generator, "anchor_generator", *methods):
+        return replaced
+    if type(generator).__call__ is not nn.Module.__call__ or has_hooks(generator):
+        return "anchor_generator has a hook"
+    return None
+
+
+@torch.compiler.assume_constant_result
+def in_proposing(network: Any) -> str | None:
+    kind = "RegionProposalNetwork"
+    return (
+        _replaced(rpn.RegionProposalNetwork, kind, f"{kind}.forward")
+        or _replaced(network, "rpn", f"{kind}.filter_proposals", f"{kind}._get_top_n_idx")
+        or _replaced(rpn, rpn.__name__, "concat_box_prediction_layers", "permute_and_flatten")
+        or _replaced(rpn.det_utils, rpn.det_utils.__name__, "_topk_min")
+        or _in_anchors(network.anchor_generator)
+        or _in_decoding(network, rpn)
+    )
+
+
+@torch.compiler.assume_constant_result
+def in_matching_anchors(network: Any) -> str | None:
+    kind = "RegionProposalNetwork"
+    method = f"{kind}.assign_targets_to_anchors"
+    return _replaced(rpn.RegionProposalNetwork, kind, method) or _in_matching(network, rpn)
+
+
+@torch.compiler.assume_constant_result
+def in_matching_proposals(heads: Any) -> str | None:
+    method = "RoIHeads.assign_targets_to_proposals"
+    return _replaced(roi_heads.RoIHeads, "RoIHeads", method) or _in_matching(heads, roi_heads)
+
+
+@torch.compiler.assume_constant_result
+def in_postprocessing(heads: Any) -> str | None:
+    method = "RoIHeads.postprocess_detections"
+    return _replaced(roi_heads.RoIHeads, "RoIHeads", method) or _in_decoding(heads, roi_heads)
+
+
+@torch.compiler.assume_constant_result
+def in_pooling(pooler: Any) -> str | None:
+    functions = (
+        "_filter_input _setup_scales _infer_scale initLevelMapper _multiscale_roi_align"
+        " _convert_to_roi_format roi_align box_area"
+    )
+    mapper = poolers.LevelMapper if pooler.map_levels is None else pooler.map_levels
+    return (
+        _replaced(poolers.MultiScaleRoIAlign, "MultiScaleRoIAlign", "MultiScaleRoIAlign.forward")
+        or _replaced(poolers, poolers.__name__, *functions.split())
+        or _replaced(mapper, "map_levels", "LevelMapper.__call__")
+        or _in_levels(pooler.scales, pooler.map_levels)
+    )
+
+
+def _in_levels(scales: Any, mapper: Any) -> str | None:
+    """The fused op takes its finest and coarsest level from the scales."""
+    if scales is None or mapper is None:
+        return None
+    from_scales = [2.0**-mapper.k_min, 2.0**-mapper.k_max, 1e-6]
+    is_ordered = list(scales) == sorted(scales, reverse=True)
+    if is_ordered and [scales[0], scales[-1], mapper.eps] == from_scales:
+        return None
+    return "scales and map_levels are not those of a pyramid"
