@@ -52,7 +52,7 @@ def test_iou():
         forms = "box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"
         return [
             *(getattr(rcnn_ops, form)(a, b) for form in forms),
-            rcnn_ops.paired_box_iou(a, a.flip(0), "ciou"),
+            *(rcnn_ops.paired_box_iou(a, a.flip(0), kind) for kind in ("ciou", "iof")),
         ]
 
     compare(overlaps, lambda n: (grid_boxes(n), torch.cat([boxes(9, extent=5), grid_boxes(9)])))

@@ -49,8 +49,10 @@ def _overlap(a: Value, b: Value, kind: str, eps: float) -> Value:
     size_a, size_b, zero = op.Sub(high_a, low_a), op.Sub(high_b, low_b), like(0, a)
     common = area(op.Max(op.Sub(op.Min(high_a, high_b), op.Max(low_a, low_b)), zero))
     union = op.Sub(op.Add(area(size_a), area(size_b)), common)
+    if kind == "iof":  # the product is NaN if a box is not finite
+        union = op.Add(area(size_a), op.Mul(union, zero))
     overlap = iou = op.Where(op.Greater(union, zero), op.Div(common, union), zero)
-    if kind != "iou":
+    if kind not in ("iou", "iof"):
         outer = op.Max(op.Sub(op.Max(high_a, high_b), op.Min(low_a, low_b)), zero)
         if kind == "giou":
             penalty = _ratio(op.Sub(area(outer), union), area(outer))
