@@ -11,6 +11,13 @@ namespace {
 
 constexpr int kColourBins = 25, kMagnitudes = 10, kDirections = 8;
 
+// A background that takes in thousands of specks, one at a time, must not be compared with all the
+// others after each. So a region with more neighbours than this is compared with them again only
+// once it has grown by this share. Fewer neighbours or more growth is quicker, and strays further
+// from the exact order of merges.
+constexpr size_t kManyNeighbours = 256;
+constexpr float kGrowthBetweenComparisons = 1.f / 64;
+
 // Eight separate sums let the compiler use vectors without reordering any of them.
 float common_mass(const float* a, const float* b, int count) {
   float sums[8] = {};
@@ -99,8 +106,8 @@ float Regions::similarity(const Region& a, const Region& b, Strategy strategy) c
   return total;
 }
 
-// A merged region takes its first part's place. A pair in the queue is stale if either place has
-// changed since it was queued.
+// A merged region takes the place of one of its parts. A pair in the queue is stale if either place
+// has changed since it was queued.
 std::vector<Box<int>> Regions::group(Strategy strategy) const {
   struct Pair {
     float similarity;
@@ -111,39 +118,57 @@ std::vector<Box<int>> Regions::group(Strategy strategy) const {
   };
   std::vector<Region> regions = regions_;
   const int count = int(regions.size());
-  std::vector<int> changed(count), owner(count);
+  std::vector<int> changed(count), owner(count), compared_size(count);
   std::iota(owner.begin(), owner.end(), 0);
   std::priority_queue<Pair> queue;
   std::vector<Box<int>> boxes;
   for (int a = 0; a < count; ++a) {
     boxes.push_back(regions[a].box);
+    compared_size[a] = regions[a].size;
     for (const int b : regions[a].neighbours) {
       if (a < b) queue.push({similarity(regions[a], regions[b], strategy), a, b, 0});
     }
   }
 
+  // Queues a region's pairs with these neighbours, after replacing each by what it is now part of.
+  const auto compare = [&](int place, std::vector<int>& neighbours, int time) {
+    for (int& neighbour : neighbours) {
+      while (owner[neighbour] != neighbour) neighbour = owner[neighbour] = owner[owner[neighbour]];
+    }
+    std::erase(neighbours, place);
+    sort_unique(neighbours);
+    for (const int b : neighbours)
+      queue.push({similarity(regions[place], regions[b], strategy), place, b, time});
+  };
+  const auto keeps_its_pairs = [&](int place, int taken_in) {
+    return regions[place].neighbours.size() > kManyNeighbours &&
+           regions[place].size + regions[taken_in].size <
+               compared_size[place] * (1 + kGrowthBetweenComparisons);
+  };
+
   for (int time = 0; time < count - 1;) {
     const Pair pair = queue.top();
     queue.pop();
     if (larger(changed[pair.a], changed[pair.b]) > pair.time) continue;
-    Region &whole = regions[pair.a], &part = regions[pair.b];
+    int place = pair.a, taken_in = pair.b;
+    if (keeps_its_pairs(taken_in, place)) std::swap(place, taken_in);
+    const bool keeps_pairs = keeps_its_pairs(place, taken_in);
+
+    Region &whole = regions[place], &part = regions[taken_in];
     const float share = float(part.size) / (whole.size + part.size);
     for (int i = 0; i < kValues; ++i)
       whole.histograms[i] += share * (part.histograms[i] - whole.histograms[i]);
     whole.size += part.size;
     boxes.push_back(whole.box = enclosure(whole.box, part.box));
-    owner[pair.b] = pair.a;
-    changed[pair.a] = changed[pair.b] = ++time;
+    owner[taken_in] = place;
+    changed[taken_in] = ++time;
 
-    std::vector<int>& neighbours = whole.neighbours;
-    neighbours.insert(neighbours.end(), part.neighbours.begin(), part.neighbours.end());
-    for (int& neighbour : neighbours) {
-      while (owner[neighbour] != neighbour) neighbour = owner[neighbour] = owner[owner[neighbour]];
-    }
-    std::erase(neighbours, pair.a);
-    sort_unique(neighbours);
-    for (const int b : neighbours)
-      queue.push({similarity(whole, regions[b], strategy), pair.a, b, time});
+    if (keeps_pairs) compare(place, part.neighbours, time);
+    whole.neighbours.insert(whole.neighbours.end(), part.neighbours.begin(), part.neighbours.end());
+    if (keeps_pairs) continue;
+    changed[place] = time;
+    compared_size[place] = whole.size;
+    compare(place, whole.neighbours, time);
   }
   return boxes;
 }

@@ -1,10 +1,12 @@
 import concurrent.futures
+import sys
 
 import numpy as np
 import pytest
 import torch
 
 import rcnn_ops
+from native_builds import run
 
 OBJECTS = torch.tensor([[20, 30, 70, 90], [100, 10, 180, 50], [120, 80, 150, 110]])
 
@@ -52,6 +54,22 @@ def test_a_flat_image_is_one_box(shape):
     assert rcnn_ops.selective_search(np.full(shape, 255, np.uint8)).tolist() == [
         [0, 0, *shape[::-1]]
     ]
+
+
+def test_thousands_of_specks_on_one_background():
+    """Comparing the background with every speck after each merge shows as a queue of 60 MB."""
+    script = """
+import re, numpy as np, torch, rcnn_ops
+torch.set_num_threads(1)
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1000
+inside = np.arange(506) % 11 < 8
+dots, before = (inside[:, None] & inside) * np.uint8(255), peak()
+boxes = rcnn_ops.selective_search(dots, max_boxes=10**6)
+print(peak() - before, (boxes[:, 2:] - boxes[:, :2] <= 11).all(1).sum())
+"""
+    megabytes, specks = map(int, run(sys.executable, "-c", script).stdout.split())
+    assert megabytes < 40
+    assert specks >= 46 * 46
 
 
 def test_24_megapixels():
