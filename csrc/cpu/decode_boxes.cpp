@@ -1,5 +1,8 @@
 #include "kernels/decode_boxes.h"
 
+#include <algorithm>
+
+#include "cpu/quads.h"
 #include "cpu/threads.h"
 
 namespace rcnn {
@@ -7,28 +10,37 @@ namespace {
 
 constexpr int kRun = 256;
 
-// A plain loop over arrays that cannot overlap, which the compiler turns into vector code.
+// `count` is a multiple of the lanes. The coding is a copy, so that no store can change it.
 template <class T>
-void decode_run(const BoxCoding coding, const Deltas<T>* __restrict deltas,
-                const Box<T>* __restrict boxes, Box<T>* __restrict decoded, int count) {
-  for (int i = 0; i < count; ++i) {
-    const Box<T> box = coding.decode(deltas[i], boxes[i]);
-    decoded[i].x1 = box.x1, decoded[i].y1 = box.y1, decoded[i].x2 = box.x2, decoded[i].y2 = box.y2;
+void decode_run(const BoxCoding coding, const Deltas<T>* deltas, const Box<T>* boxes,
+                Box<T>* decoded, int count) {
+  using V = Vec<T>;
+  for (int i = 0; i < count; i += kLanes<V>) {
+    store_quads(decoded + i,
+                coding.decode(load_quads<Deltas<V>>(deltas + i), load_quads<Box<V>>(boxes + i)));
   }
 }
 
 template <class T>
 void decode_range(const DecodeParams& p, int64_t begin, int64_t end) {
   const Box<T>* box = static_cast<const Box<T>*>(p.boxes) + begin / p.classes;
-  for (int64_t own_class = begin % p.classes; begin < end; begin += kRun) {
+  int64_t classes_left = p.classes - begin % p.classes;
+  for (; begin < end; begin += kRun) {
     const int count = int(smaller<int64_t>(kRun, end - begin));
-    Box<T> boxes[kRun];
-    for (int i = 0; i < count; ++i) {
-      boxes[i] = *box;
-      if (++own_class == p.classes) own_class = 0, ++box;
+    Box<T> repeated[kRun];
+    const Box<T>* boxes = p.classes == 1 ? std::exchange(box, box + count) : repeated;
+    for (int done = 0; p.classes > 1 && done < count;) {
+      const int copies = int(smaller<int64_t>(classes_left, count - done));
+      std::fill_n(repeated + done, copies, Box<T>(*box));
+      done += copies;
+      classes_left -= copies;
+      if (classes_left == 0) classes_left = p.classes, ++box;
     }
-    decode_run(p.coding, static_cast<const Deltas<T>*>(p.deltas) + begin, boxes,
-               static_cast<Box<T>*>(p.decoded) + begin, count);
+    const Deltas<T>* deltas = static_cast<const Deltas<T>*>(p.deltas) + begin;
+    Box<T>* decoded = static_cast<Box<T>*>(p.decoded) + begin;
+    const int whole = count - count % kLanes<Vec<T>>;
+    decode_run(p.coding, deltas, boxes, decoded, whole);
+    for (int i = whole; i < count; ++i) decoded[i] = p.coding.decode(deltas[i], boxes[i]);
   }
 }
 

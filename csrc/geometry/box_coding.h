@@ -6,9 +6,9 @@
 
 namespace rcnn {
 
-template <class T>
-struct alignas(16) Deltas {
-  T x, y, width, height;
+template <class V>
+struct alignas(Box<V>) Deltas {
+  V x, y, width, height;
 };
 
 template <class T>
@@ -20,13 +20,13 @@ struct BoxCoding {
   Real weights[4];     // deltas are divided by these
   Real max_log_scale;  // keeps an untrained head from overflowing the exponential
 
-  template <class T>
-  RCNN_INLINE Box<T> decode(const Deltas<T>& deltas, const Box<T>& box) const {
-    const T width = box.width(), height = box.height();
-    const T x = deltas.x / T(weights[0]) * width + (box.x1 + width / 2);
-    const T y = deltas.y / T(weights[1]) * height + (box.y1 + height / 2);
-    const T half_width = scale(deltas.width, 2) * width / 2;
-    const T half_height = scale(deltas.height, 3) * height / 2;
+  template <class V, class T = Lane<V>>
+  RCNN_INLINE Box<V> decode(const Deltas<V>& deltas, const Box<V>& box) const {
+    const V width = box.width(), height = box.height();
+    const V x = deltas.x / T(weights[0]) * width + (box.x1 + width / 2);
+    const V y = deltas.y / T(weights[1]) * height + (box.y1 + height / 2);
+    const V half_width = scale(deltas.width, 2) * width / 2;
+    const V half_height = scale(deltas.height, 3) * height / 2;
     return {x - half_width, y - half_height, x + half_width, y + half_height};
   }
 
@@ -54,9 +54,9 @@ struct BoxCoding {
   }
 
  private:
-  template <class T>
-  RCNN_INLINE T scale(T delta, int weight) const {
-    return exponential(smaller(T(max_log_scale), delta / T(weights[weight])));
+  template <class V, class T = Lane<V>>
+  RCNN_INLINE V scale(V delta, int weight) const {
+    return exponential(smaller(splat<V>(T(max_log_scale)), delta / T(weights[weight])));
   }
 };
 
