@@ -1,13 +1,17 @@
 #include "scheduler.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <boost/context/fiber.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <mutex>
 #include <numeric>
 #include <random>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -144,6 +148,17 @@ void run_grid(dim3 grid, int thread_count, const std::function<void()>& kernel) 
     blockIdx = dim3(block % grid.x, block / grid.x, 0);
     run_block(warps);
   }
+}
+
+void log_launch(const void* kernel) {
+  static std::mutex one_at_a_time;
+  static std::set<const void*> logged;
+  const char* path = std::getenv("RCNN_OPS_TEST_LAUNCHES");
+  const std::lock_guard lock(one_at_a_time);
+  Dl_info library;
+  if (!path || !logged.insert(kernel).second || !dladdr(kernel, &library)) return;
+  std::ofstream(path, std::ios::app)
+      << static_cast<const char*>(kernel) - static_cast<const char*>(library.dli_fbase) << '\n';
 }
 
 int block_barrier(bool predicate, int line) {

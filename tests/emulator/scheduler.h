@@ -21,6 +21,9 @@ inline int64_t box_tests = 0;
 // Throws std::runtime_error where CUDA would refuse the launch, hang or assert.
 void run_grid(dim3 grid, int threads, const std::function<void()>& kernel);
 
+// Adds a kernel's address within its library to the file that RCNN_OPS_TEST_LAUNCHES names, if any.
+void log_launch(const void* kernel);
+
 // The rest is for kernels.
 
 // Returns how many threads' predicates are true.

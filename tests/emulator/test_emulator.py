@@ -1,6 +1,7 @@
-"""The emulator notices wrong kernels, and the real kernels pass the sanitizers."""
+"""The emulator notices wrong kernels, and every real kernel passes the sanitizers."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -42,8 +43,7 @@ def test_a_planted_bug_is_caught(bug, complaint):
     assert complaint in result.stderr
 
 
-@pytest.mark.parametrize("library", ["emulated_sanitized", "cpu_sanitized"])
-def test_op_tests_pass_under_the_sanitizers(library):
+def run_op_tests(library, **more_settings):
     # The C++ runtime must be loaded with the sanitizer, for it to see exceptions.
     runtimes = [
         run(find_tool("g++"), f"-print-file-name={name}").stdout.strip()
@@ -53,9 +53,37 @@ def test_op_tests_pass_under_the_sanitizers(library):
         "LD_PRELOAD": " ".join(runtimes),
         "RCNN_OPS_TEST_LIBRARY": str(build(library)),
         "RCNN_OPS_TEST_EXAMPLES": os.environ.get("RCNN_OPS_TEST_EXAMPLES", "12"),
+        **more_settings,
     }
     arguments = "tests/ops", "-xqs", f"--backend={library}", "-m", "not large", "-pno:cacheprovider"
     result = run(
         sys.executable, "-m", "pytest", *arguments, cwd=ROOT, env=os.environ | SANITIZER | settings
     )
     assert " passed" in result.stdout
+
+
+def kernels_by_address(library):
+    """Every instantiation of every kernel."""
+    listing = run(find_tool("nm"), "--demangle", "--defined-only", build(library)).stdout
+    symbols = [line.split(" ", 2) for line in listing.splitlines()]
+    kernel = re.compile(r"(void )?rcnn::([\w:]|\(anonymous namespace\))+\[abi:kernel\].*\)")
+    return {
+        int(address, 16): name
+        for address, kind, name in symbols
+        if kind in "tTW" and kernel.fullmatch(name) and ")::{lambda" not in name
+    }
+
+
+def test_the_cpu_kernels_pass_the_sanitizers():
+    run_op_tests("cpu_sanitized")
+
+
+def test_every_cuda_kernel_is_launched_and_passes_the_sanitizers(tmp_path):
+    log = tmp_path / "launches"
+    run_op_tests("emulated_sanitized", RCNN_OPS_TEST_LAUNCHES=str(log))
+    launched, kernels = (
+        set(map(int, log.read_text().split())),
+        kernels_by_address("emulated_sanitized"),
+    )
+    assert launched <= kernels.keys()
+    assert [name for address, name in kernels.items() if address not in launched] == []

@@ -146,9 +146,10 @@ def test_padded_has_no_cap_on_candidates(backend):
     assert counts.tolist() == [2, 1]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(("images", "count"), [(2, 20_000), (1, 40_000), (2, 70_000)])
-def test_long_lists_are_ranked_stably(backend, images, count):
-    scores, least = torch.randint(3000, (images, count)).float(), 2400
+def test_long_lists_are_ranked_stably(backend, images, count, dtype):
+    scores, least = torch.randint(3000, (images, count)).to(dtype), 2400
     scores[-1, : count // 2] = 0  # a long stretch with no candidate
     best = scores.argsort(descending=True, stable=True)[:, :700]
     indices, _ = backend(rcnn_ops.nms_padded, boxes(images, count), scores, 1.0, 700, None, least)

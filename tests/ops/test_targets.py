@@ -83,9 +83,9 @@ def test_matching_matches_reference(backend, seed, truths, count, thresholds, re
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(("truths", "count"), [(300, 600), (9, 600), (300, 2**15 + 1)])
 def test_matching_many_truths_with_ties(backend, truths, count, dtype):
-    gt_boxes = boxes(truths, extent=600, dtype=dtype).round()
+    gt_boxes = boxes(truths, extent=600, size=9, dtype=dtype).round()
     gt_boxes[-4:] = gt_boxes[:4]
-    anchors = boxes(count, extent=600, dtype=dtype).round()
+    anchors = boxes(count, extent=600, size=9, dtype=dtype).round()
     arguments = gt_boxes, anchors[anchors[:, 0].argsort()], 0.5, 0.2, True
     assert_same(backend(rcnn_ops.match_boxes, *arguments), reference.match_boxes(*arguments))
 

@@ -12,7 +12,7 @@
 #define __host__
 #define __forceinline__ inline
 #define __grid_constant__
-#define RCNN_KERNEL(...) void
+#define RCNN_KERNEL(...) [[gnu::abi_tag("kernel")]] void  // so that `nm` can list them
 #define RCNN_SHARED(name, ...)                                \
   static const char name##_site = 0;                          \
   auto& name = *static_cast<std::add_pointer_t<__VA_ARGS__>>( \
@@ -116,6 +116,7 @@ template <class... Parameters, class... Arguments>
 void launch(Device&, void (*kernel)(Parameters...), dim3 grid, int threads,
             const Arguments&... arguments) {
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "CUDA's limit on a kernel's parameters");
+  emulator::log_launch(reinterpret_cast<const void*>(kernel));
   emulator::run_grid(grid, threads, [&] { kernel(arguments...); });
 }
 
