@@ -55,8 +55,8 @@ def without_script_wrapper(function: Any) -> Any:
 
     The wrapper's marks are private, and another wrapper would copy them, so this goes by its file.
     """
-    file = getattr(getattr(function, "__code__", None), "co_filename", "")
-    return function.__wrapped__ if file.endswith("/torch/jit/_trace.py") else function
+    is_wrapper = function.__code__.co_filename.endswith("/torch/jit/_trace.py")
+    return function.__wrapped__ if is_wrapper else function
 
 
 # The one annotation with which TorchScript, which is deprecated, takes an int, a pair or a list.

@@ -24,10 +24,23 @@ def accelerated_copy(model):
         return rcnn_ops.accelerate(rcnn_ops.accelerate(copy.deepcopy(model)))
 
 
+@torch.no_grad()
+def ranked_detections(model, images):
+    """Scores that differ in their last bit alone, as on RoIs of the same pixels, rank by box."""
+    results = []
+    for one in model.eval()(images):
+        keys = zip(one["scores"].float().neg().tolist(), one["boxes"].sum(1).tolist(), strict=True)
+        order = [index for _, index in sorted((key, index) for index, key in enumerate(keys))]
+        assert order
+        assert (one["scores"].diff() <= 0).all()
+        results += [one[key][order] for key in sorted(one)]
+    return results
+
+
 def assert_same_behaviour(model, original):
     weight = next(original.parameters())
     images, targets = make_batch(weight.device, weight.dtype)
-    assert_close(detections(model, images), detections(original, images), looser=50)
+    assert_close(ranked_detections(model, images), ranked_detections(original, images), looser=50)
     assert_close(
         *(losses_and_gradients(one, images, targets) for one in (model, original)), looser=50
     )
@@ -276,11 +289,13 @@ def test_scripts_as_before():
     assert_same(*(script(images)[1] for script in scripts))
 
 
-def test_a_compiled_model_calls_what_was_replaced():
+@pytest.mark.parametrize("on_the_class", [False, True])
+def test_a_compiled_model_calls_what_was_replaced(monkeypatch, on_the_class):
     torch.compiler.reset()
     model, images = accelerated_copy(make_detector()).eval(), make_batch()[0][:1]
-    decode = model.roi_heads.box_coder.decode
-    model.roi_heads.box_coder.decode = lambda *arguments: decode(*arguments) / 2
+    owner = _utils.BoxCoder if on_the_class else model.roi_heads.box_coder
+    decode = owner.decode
+    monkeypatch.setattr(owner, "decode", lambda *arguments: decode(*arguments) / 2)
     with torch.no_grad():
         torch.testing.assert_close(torch.compile(model, backend="eager")(images), model(images))
 

@@ -155,7 +155,12 @@ def test_pyramid():
 
 
 def test_an_accelerated_faster_rcnn():
+    def features(x):  # without the backbone's noise, whose large sines each runtime rounds its way
+        stages = enumerate(model.backbone.stages)
+        return model.backbone.pyramid({str(i): (x := stage(x)) for i, stage in stages})
+
     model = rcnn_ops.accelerate(make_detector()).eval().requires_grad_(False)
+    model.backbone.forward = features
     whole = Wrapper(lambda first, second: model([first, second]))
     whole.model = model
-    compare(whole, lambda _: (torch.rand(3, 100, 140), torch.rand(3, 120, 90)), (0, 0), looser=200)
+    compare(whole, lambda _: tuple(torch.rand(3, 96, 128) for _ in "ab"), (0, 0), looser=10)

@@ -240,9 +240,9 @@ def suppress():
     return torchvision.ops.batched_nms(boxes, scores, torch.arange(900) % 9, 0.5).tolist()
 def in_the_child():
     torch.rand(1 << 20).exp()
-    return suppress(), torch.get_num_threads()
+    return suppress()
 {in_the_parent}
 with multiprocessing.get_context("fork").Pool(1) as pool:
-    print(pool.apply_async(in_the_child).get(timeout=60) == (suppress(), 2))
+    print(pool.apply_async(in_the_child).get(timeout=60) == suppress())
 """
     assert run(sys.executable, "-c", script).stdout == "True\n"

@@ -2,7 +2,7 @@
 
 Each function looks at all that torchvision calls in one step, wherever it may have been replaced:
 on an instance, a class or a module. It returns the first thing that is not torchvision's own, or
-None. torch.compile runs them once, as it traces.
+None.
 """
 
 import os
@@ -29,39 +29,50 @@ _FILTERS = (
 )
 
 
-def _is_torchvisions(function: Any, qualified_name: str) -> bool:
-    """Goes by the code, which is what `functools.wraps` does not copy."""
-    if isinstance(function, types.MethodType):
-        function = function.__func__
+@torch.compiler.assume_constant_result  # torch.compile cannot trace this, and runs it instead
+def _is_torchvisions(holder: types.ModuleType | type, name: str, qualified_name: str) -> bool:
+    """Goes by the function's code, which is what `functools.wraps` does not copy."""
+    function = getattr(holder, name, None)
+    if not isinstance(function, types.FunctionType):
+        return False
     function = without_script_wrapper(function)
-    return (
-        isinstance(function, types.FunctionType)
-        and function.__qualname__ == qualified_name
-        and function.__code__.co_filename.startswith(_TORCHVISION)
-    )
+    in_torchvision = function.__code__.co_filename.startswith(_TORCHVISION)
+    return in_torchvision and function.__qualname__ == qualified_name
 
 
-def _replaced(owner: Any, label: str, *qualified_names: str) -> str | None:
+def _replaced(holder: Any, label: str, *qualified_names: str) -> str | None:
+    """The first of these functions that a module or class does not have from torchvision."""
     for qualified_name in qualified_names:
-        name = qualified_name.rpartition(".")[2]
-        if not _is_torchvisions(getattr(owner, name, None), qualified_name):
+        name = qualified_name.split(".")[-1]
+        if not _is_torchvisions(holder, name, qualified_name):
+            return f"{label}.{name} has been replaced"
+    return None
+
+
+def _replaced_on(instance: Any, label: str, *qualified_names: str) -> str | None:
+    """As `_replaced`, for the methods of an instance."""
+    if replaced := _replaced(type(instance), label, *qualified_names):
+        return replaced
+    for qualified_name in qualified_names:
+        name = qualified_name.split(".")[-1]
+        if name in instance.__dict__:
             return f"{label}.{name} has been replaced"
     return None
 
 
 def _in_decoding(stage: Any, module: Any) -> str | None:
     decoding = "BoxCoder.decode", "BoxCoder.decode_single"
-    return _replaced(stage.box_coder, "box_coder", *decoding) or _replaced(
+    return _replaced_on(stage.box_coder, "box_coder", *decoding) or _replaced(
         module.box_ops, "torchvision.ops.boxes", *_FILTERS
     )
 
 
 def _in_matching(stage: Any, module: Any) -> str | None:
-    if not _is_torchvisions(stage.box_similarity, "box_iou"):
+    if stage.box_similarity is not module.box_ops.box_iou:
         return "box_similarity is not torchvision's box_iou"
     matching = "Matcher.__call__", "Matcher.set_low_quality_matches_"
     overlap = "box_iou", "_box_inter_union", "box_area"
-    return _replaced(stage.proposal_matcher, "proposal_matcher", *matching) or _replaced(
+    return _replaced_on(stage.proposal_matcher, "proposal_matcher", *matching) or _replaced(
         module.box_ops, "torchvision.ops.boxes", *overlap
     )
 
@@ -70,19 +81,18 @@ def _in_anchors(generator: Any) -> str | None:
     methods = [
         f"AnchorGenerator.{name}" for name in ("forward", "grid_anchors", "set_cell_anchors")
     ]
-    if replaced := _replaced(generator, "anchor_generator", *methods):
+    if replaced := _replaced_on(generator, "anchor_generator", *methods):
         return replaced
     if type(generator).__call__ is not nn.Module.__call__ or has_hooks(generator):
         return "anchor_generator has a hook"
     return None
 
 
-@torch.compiler.assume_constant_result
 def in_proposing(network: Any) -> str | None:
     kind = "RegionProposalNetwork"
     return (
         _replaced(rpn.RegionProposalNetwork, kind, f"{kind}.forward")
-        or _replaced(network, "rpn", f"{kind}.filter_proposals", f"{kind}._get_top_n_idx")
+        or _replaced_on(network, "rpn", f"{kind}.filter_proposals", f"{kind}._get_top_n_idx")
         or _replaced(rpn, rpn.__name__, "concat_box_prediction_layers", "permute_and_flatten")
         or _replaced(rpn.det_utils, rpn.det_utils.__name__, "_topk_min")
         or _in_anchors(network.anchor_generator)
@@ -90,36 +100,31 @@ def in_proposing(network: Any) -> str | None:
     )
 
 
-@torch.compiler.assume_constant_result
 def in_matching_anchors(network: Any) -> str | None:
     kind = "RegionProposalNetwork"
     method = f"{kind}.assign_targets_to_anchors"
     return _replaced(rpn.RegionProposalNetwork, kind, method) or _in_matching(network, rpn)
 
 
-@torch.compiler.assume_constant_result
 def in_matching_proposals(heads: Any) -> str | None:
     method = "RoIHeads.assign_targets_to_proposals"
     return _replaced(roi_heads.RoIHeads, "RoIHeads", method) or _in_matching(heads, roi_heads)
 
 
-@torch.compiler.assume_constant_result
 def in_postprocessing(heads: Any) -> str | None:
     method = "RoIHeads.postprocess_detections"
     return _replaced(roi_heads.RoIHeads, "RoIHeads", method) or _in_decoding(heads, roi_heads)
 
 
-@torch.compiler.assume_constant_result
 def in_pooling(pooler: Any) -> str | None:
     functions = (
         "_filter_input _setup_scales _infer_scale initLevelMapper _multiscale_roi_align"
         " _convert_to_roi_format roi_align box_area"
     )
-    mapper = poolers.LevelMapper if pooler.map_levels is None else pooler.map_levels
     return (
         _replaced(poolers.MultiScaleRoIAlign, "MultiScaleRoIAlign", "MultiScaleRoIAlign.forward")
         or _replaced(poolers, poolers.__name__, *functions.split())
-        or _replaced(mapper, "map_levels", "LevelMapper.__call__")
+        or _replaced(poolers.LevelMapper, "LevelMapper", "LevelMapper.__call__")
         or _in_levels(pooler.scales, pooler.map_levels)
     )
 
@@ -128,6 +133,8 @@ def _in_levels(scales: Any, mapper: Any) -> str | None:
     """The fused op takes its finest and coarsest level from the scales."""
     if scales is None or mapper is None:
         return None
+    if replaced := _replaced_on(mapper, "map_levels", "LevelMapper.__call__"):
+        return replaced
     from_scales = [2.0**-mapper.k_min, 2.0**-mapper.k_max, 1e-6]
     is_ordered = list(scales) == sorted(scales, reverse=True)
     if is_ordered and [scales[0], scales[-1], mapper.eps] == from_scales:
