@@ -4,30 +4,33 @@
 
 #include <vector>
 
-#include "cpu/sort.h"
+#include "cpu/rotated_lanes.h"
+#include "cpu/spatial_order.h"
 #include "cpu/threads.h"
-#include "geometry/ranking.h"
 
 namespace rcnn {
 
-template <class T>
+template <class Stored>
 class BoxTree {
+  using T = NumberOf<Stored>;
+  using Sized = SizedOf<Stored>;
+
  public:
   // `threshold` is not negative, so boxes that do not meet never suppress each other.
-  BoxTree(const Box<T>* boxes, int64_t count, T threshold)
+  BoxTree(const Stored* boxes, int64_t count, T threshold)
       : threshold_(threshold), slots_(count), leaves_(ceil_div(count, L)), hits_(leaves_.size()) {
-    const Sorter<uint32_t> order = spatial_order(boxes, count);
+    const Sorter<uint32_t> order = order_of(boxes, count);
     std::vector<Node> nodes(ceil_div(leaves_.size(), L), empty_node());
     for (size_t leaf = 0; leaf < leaves_.size(); ++leaf) {
-      Summary summary;
-      for (int64_t slot = leaf * L; slot < smaller<int64_t>(count, (leaf + 1) * L); ++slot) {
-        const Box<T>& box = boxes[order[slot].index];
-        slots_[order[slot].index] = uint32_t(slot);
-        set_lane(leaves_[leaf].box, slot % L, box);
-        if (box.width() > 0 && box.area() > 0) summary.add(box, box.area(), box.area());
+      Stored members[L];
+      const int size = int(smaller<int64_t>(L, count - leaf * L));
+      for (int lane = 0; lane < size; ++lane) {
+        const uint32_t slot = uint32_t(leaf * L + lane);
+        slots_[order[slot].index] = slot;
+        members[lane] = boxes[order[slot].index];
       }
-      leaves_[leaf].area = leaves_[leaf].box.area();
-      summary.write(nodes[leaf / L], leaf % L);
+      leaves_[leaf] = sized(load_boxes(members, size));
+      summary_of(as_node(leaves_[leaf])).write(nodes[leaf / L], leaf % L);
     }
     for (levels_.push_back(std::move(nodes)); levels_.back().size() > 1;) {
       levels_.push_back(parents_of(levels_.back()));
@@ -35,9 +38,10 @@ class BoxTree {
     if (count > kFitInCache) find_lonely_boxes();
   }
 
-  void suppress_with(const SizedBox<T>& box) {
+  void suppress_with(const Sized& box) {
     search(box, [&](int64_t leaf, uint32_t lanes) {
       hits_[leaf] |= lanes;
+      levels_[0][leaf / L].finished |= uint32_t(hits_[leaf] == first_lanes<V>(L)) << leaf % L;
       return false;
     });
   }
@@ -59,17 +63,13 @@ class BoxTree {
   struct Node {
     Box<V> bounds;
     V least_area, most_area;
+    uint32_t finished;  // a bit for each child that is a leaf with no box left to suppress
   };
 
   struct Summary {
     Box<T> bounds = {kLargest<T>, kLargest<T>, -kLargest<T>, -kLargest<T>};
     T least_area = kLargest<T>, most_area = 0;
 
-    void add(const Box<T>& box, T least, T most) {
-      bounds = enclosure(bounds, box);
-      least_area = smaller(least_area, least);
-      most_area = larger(most_area, most);
-    }
     void write(Node& node, int lane) const {
       set_lane(node.bounds, lane, bounds);
       node.least_area[lane] = least_area;
@@ -83,52 +83,38 @@ class BoxTree {
     return node;
   }
 
+  static RCNN_INLINE Node as_node(const SizedLanes<Stored>& leaf) {
+    const auto usable = is_proper(leaf);
+    const V far = splat<V>(kLargest<T>);
+    const Box<V> bounds = {usable ? leaf.box.x1 : far, usable ? leaf.box.y1 : far,
+                           usable ? leaf.box.x2 : -far, usable ? leaf.box.y2 : -far};
+    return {bounds, usable ? leaf.area : far, usable ? leaf.area : V{}, 0};
+  }
+
+  static RCNN_INLINE Summary summary_of(const Node& node) {
+    const Box<V>& all = node.bounds;
+    return {{least_lane(all.x1), least_lane(all.y1), -least_lane(-all.x2), -least_lane(-all.y2)},
+            least_lane(node.least_area),
+            -least_lane(-node.most_area)};
+  }
+
   static std::vector<Node> parents_of(const std::vector<Node>& children) {
     std::vector<Node> parents(ceil_div(children.size(), L), empty_node());
-    for (size_t i = 0; i < children.size(); ++i) {
-      const Node& child = children[i];
-      Summary summary;
-      for (int lane = 0; lane < L; ++lane) {
-        summary.add(box_in_lane(child.bounds, lane), child.least_area[lane], child.most_area[lane]);
-      }
-      summary.write(parents[i / L], i % L);
-    }
+    for (size_t i = 0; i < children.size(); ++i)
+      summary_of(children[i]).write(parents[i / L], i % L);
     return parents;
   }
 
-  // Puts a zero between every two bits of a 12-bit number.
-  static uint32_t spread_bits(uint32_t bits) {
-    bits = (bits | bits << 8) & 0x00ff00ffu;
-    bits = (bits | bits << 4) & 0x0f0f0f0fu;
-    bits = (bits | bits << 2) & 0x33333333u;
-    return (bits | bits << 1) & 0x55555555u;
-  }
-
-  // By size class, then along a Z curve. The curve runs over the ranks of the centres, not their
-  // values, so that a stray far-off box cannot squeeze the others into one cell.
-  static Sorter<uint32_t> spatial_order(const Box<T>* boxes, int64_t count) {
-    Buffer<uint32_t> keys(count);
-    const int curve_bits = count > 1 << 16 ? 12 : 8;
-    for (int64_t i = 0; i < count; ++i) {
-      keys[i] =
-          bit_cast<uint32_t>(float(boxes[i].area())) >> 25 << 2 * curve_bits;  // sides within 4x
-    }
-    const int coarsening = larger(0, 64 - __builtin_clzll(count) - curve_bits);
-    for (int axis = 0; axis < 2; ++axis) {
-      Sorter<uint32_t> centres(count);
-      for (int64_t i = 0; i < count; ++i) {
-        const Box<T>& box = boxes[i];
-        centres.add(rank_key(float(axis ? box.y1 + box.y2 : box.x1 + box.x2)), i);
+  static Sorter<uint32_t> order_of(const Stored* boxes, int64_t count) {
+    if constexpr (std::is_same_v<Stored, Box<T>>) {
+      return SpatialOrder<T>(boxes, count).sorted();
+    } else {
+      Buffer<Box<T>> enclosures(count);
+      for (int64_t i = 0; i < count; i += L) {
+        store_boxes(&enclosures[i], sized(load_boxes(boxes + i, count - i)).box, count - i);
       }
-      centres.sort_roughly();
-      for (int64_t rank = 0; rank < count; ++rank) {
-        keys[centres[rank].index] |= spread_bits(uint32_t(rank >> coarsening)) << axis;
-      }
+      return SpatialOrder<T>(enclosures.data(), count).sorted();
     }
-    Sorter<uint32_t> order(count);
-    for (int64_t i = 0; i < count; ++i) order.add(keys[i], i);
-    order.sort();
-    return order;
   }
 
   // Searches in the order of the scores jump all over the tree. In the tree's own order they stay
@@ -148,30 +134,32 @@ class BoxTree {
   }
 
   bool is_lonely(int64_t own_leaf, int lane) const {
-    return !search(
-        sized(box_in_lane(leaves_[own_leaf].box, lane)),
-        [&](int64_t leaf, uint32_t lanes) { return (lanes & ~((leaf == own_leaf) << lane)) != 0; });
+    return !search(box_in_lane(leaves_[own_leaf], lane), [&](int64_t leaf, uint32_t lanes) {
+      return (lanes & ~((leaf == own_leaf) << lane)) != 0;
+    });
   }
 
   // Calls `found(leaf, the lanes that `box` suppresses)` until that returns true, and tells if it
   // did.
   template <class Found>
-  bool search(const SizedBox<T>& box, Found found) const {
-    return box.area > 0 && search_under(broadcast(box), int(levels_.size()) - 1, 0, found);
+  bool search(const Sized& box, Found found) const {
+    // No IoU is above 1, but the bounds, with their margin, could not tell.
+    return is_proper(box) && threshold_ < 1 &&
+           search_under(broadcast(box), int(levels_.size()) - 1, 0, found);
   }
 
   template <class Found>
-  bool search_under(const SizedBox<V>& box, int level, int64_t index, Found& found) const {
+  bool search_under(const SizedLanes<Stored>& box, int level, int64_t index, Found& found) const {
     const Node& node = levels_[level][index];
-    // No IoU under a child exceeds most_common / least_union; the margin covers rounding.
-    const V most_common = smaller(intersection(box.box, node.bounds), node.most_area);
-    const V least_union = larger(box.area, node.least_area);
-    uint32_t children = lanes_greater(most_common, V{}) &
-                        ~lanes_greater(least_union * (threshold_ * T(0.999)), most_common);
+    uint32_t children =
+        ~node.finished &
+        lanes_where(may_hold_rival(node.bounds, node.least_area, node.most_area, box, threshold_));
+    const V threshold = splat<V>(threshold_);
     for (; children; children &= children - 1) {
       const int64_t child = index * L + __builtin_ctz(children);
-      if (level > 0 ? search_under(box, level - 1, child, found)
-                    : found(child, lanes_greater(iou(box, leaves_[child]), splat<V>(threshold_)))) {
+      if (level > 0
+              ? search_under(box, level - 1, child, found)
+              : found(child, lanes_greater(iou_from(threshold, box, leaves_[child]), threshold))) {
         return true;
       }
     }
@@ -180,7 +168,7 @@ class BoxTree {
 
   const T threshold_;
   Buffer<uint32_t> slots_;  // where each box is among the leaves' lanes
-  std::vector<SizedBox<V>> leaves_;
+  std::vector<SizedLanes<Stored>> leaves_;
   std::vector<uint32_t> hits_, lonely_;    // per leaf, a bit for each lane
   std::vector<std::vector<Node>> levels_;  // from the leaves' parents up to the root
 };

@@ -5,20 +5,26 @@
 #include <mutex>
 #include <vector>
 
-#include "cpu/simd.h"
+#include "cpu/memory.h"
+#include "cpu/rotated_lanes.h"
 #include "cpu/threads.h"
 
 namespace rcnn {
 namespace {
 
-template <class T>
+template <class Stored>
 class Matcher {
  public:
   explicit Matcher(const MatchParams& params)
       : p_(params),
-        truths_(static_cast<const Box<T>*>(params.truths)),
+        truths_(ceil_div(params.truth_count, L)),
         summaries_(ceil_div(params.count, kBlock)),
-        truth_best_(params.truth_count) {}
+        truth_best_(params.truth_count) {
+    const Stored* truths = static_cast<const Stored*>(params.truths);
+    for (int64_t t = 0; t < params.truth_count; t += L) {
+      truths_[t / L] = sized(load_boxes(truths + t, params.truth_count - t));
+    }
+  }
 
   void run() {
     constexpr int64_t kPiece = 16;
@@ -44,6 +50,7 @@ class Matcher {
   }
 
  private:
+  using T = NumberOf<Stored>;
   using V = Vec<T>;
   static constexpr int L = kLanes<V>, kBlock = 128, kVectors = kBlock / L;
 
@@ -53,7 +60,7 @@ class Matcher {
   };
 
   struct Block {
-    SizedBox<V> boxes[kVectors];
+    SizedLanes<Stored> boxes[kVectors];
     V best_iou[kVectors];
     Indices<V> best_truth[kVectors];
     int64_t first, count;
@@ -62,7 +69,7 @@ class Matcher {
   void read_block(int64_t index, Block& block) const {
     block.first = index * kBlock;
     block.count = smaller<int64_t>(kBlock, p_.count - block.first);
-    const Box<T>* boxes = static_cast<const Box<T>*>(p_.boxes) + block.first;
+    const Stored* boxes = static_cast<const Stored*>(p_.boxes) + block.first;
     for (int v = 0; v < kVectors; ++v) {
       block.boxes[v] =
           sized(load_boxes(boxes + smaller<int64_t>(v * L, block.count), block.count - v * L));
@@ -76,20 +83,21 @@ class Matcher {
   RCNN_INLINE void for_each_truth_in(const Box<T>& bounds, Visit visit) const {
     const Box<V> all = broadcast(sized(bounds)).box;
     for (int64_t first = 0; first < p_.truth_count; first += L) {
-      const Box<V> common = common_part(load_boxes(truths_ + first, p_.truth_count - first), all);
+      const Box<V> common = common_part(truths_[first / L].box, all);
       const uint32_t present = first_lanes<V>(p_.truth_count - first);
       for_each_bit(present & lanes_greater(smaller(common.width(), common.height()), V{}),
                    [&](int lane) { visit(first + lane); });
     }
   }
 
-  // Calls `visit(truth, vector, its IoUs)` along the way.
-  template <class Visit>
-  RCNN_INLINE void find_best(Block& block, const Box<T>& bounds, Visit visit) const {
+  // Calls `visit(truth, vector, its IoUs)` along the way. IoUs under `floor(truth, vector)` may be
+  // 0.
+  template <class Floor, class Visit>
+  RCNN_INLINE void find_best(Block& block, const Box<T>& bounds, Floor floor, Visit visit) const {
     for_each_truth_in(bounds, [&](int64_t t) {
-      const SizedBox<V> truth = broadcast(sized(truths_[t]));
+      const SizedLanes<Stored> truth = broadcast(box_in_lane(truths_[t / L], t % L));
       for (int v = 0; v < kVectors; ++v) {
-        const V overlap = iou(truth, block.boxes[v]);
+        const V overlap = iou_from(floor(t, v), truth, block.boxes[v]);
         block.best_truth[v] =
             overlap > block.best_iou[v] ? splat<Indices<V>>(t) : block.best_truth[v];
         block.best_iou[v] = larger(overlap, block.best_iou[v]);
@@ -103,10 +111,15 @@ class Matcher {
     read_block(index, block);
     const V far = splat<V>(kLargest<T>);
     Box<V> lanes = {far, far, -far, -far};
-    for (const SizedBox<V>& boxes : block.boxes) lanes = enclosure(boxes.box, lanes);  // drops NaN
+    for (const SizedLanes<Stored>& boxes : block.boxes)
+      lanes = enclosure(boxes.box, lanes);  // drops NaN
     const Box<T> bounds = {fold_lanes(lanes.x1, smaller<T>), fold_lanes(lanes.y1, smaller<T>),
                            fold_lanes(lanes.x2, larger<T>), fold_lanes(lanes.y2, larger<T>)};
-    find_best(block, bounds,
+    const auto least_that_matters = [&](int64_t t, int v) {
+      const V to_the_box = larger(block.best_iou[v], splat<V>(T(p_.low_threshold)));
+      return p_.rescue ? smaller(truth_best[t], to_the_box) : to_the_box;
+    };
+    find_best(block, bounds, least_that_matters,
               [=](int64_t t, int, V overlap) { truth_best[t] = larger(truth_best[t], overlap); });
     V best{};
     for (int v = 0; v < kVectors; ++v) {
@@ -133,7 +146,10 @@ class Matcher {
     Block block;
     read_block(index, block);
     uint32_t rescued[kVectors] = {};
-    find_best(block, summary.bounds, [&](int64_t t, int v, V overlap) {
+    const auto least_that_matters = [&](int64_t t, int v) {
+      return smaller(splat<V>(truth_best_[t]), block.best_iou[v]);
+    };
+    find_best(block, summary.bounds, least_that_matters, [&](int64_t t, int v, V overlap) {
       rescued[v] |= lanes_greater(overlap, V{}) & ~lanes_greater(splat<V>(truth_best_[t]), overlap);
     });
     for (int v = 0; v < kVectors; ++v) {
@@ -144,7 +160,7 @@ class Matcher {
   }
 
   const MatchParams p_;
-  const Box<T>* const truths_;
+  Buffer<SizedLanes<Stored>> truths_;
   std::vector<Summary> summaries_;
   std::vector<T> truth_best_;
 };
@@ -152,7 +168,7 @@ class Matcher {
 }  // namespace
 
 void match_boxes(const MatchParams& p, Device&) {
-  with_compute_type(p.dtype, [&](auto type) { Matcher<decltype(type)>(p).run(); });
+  with_box_type(p.dtype, p.rotated, [&](auto box) { Matcher<decltype(box)>(p).run(); });
 }
 
 }  // namespace rcnn

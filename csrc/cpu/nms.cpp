@@ -12,22 +12,23 @@ constexpr double kCandidateCost = 100;
 
 // Compares a vector of candidates with every kept box, which needs no branch that is hard to
 // predict.
-template <class T>
+template <class Stored>
 class KeptList {
  public:
+  using T = NumberOf<Stored>;
   using V = Vec<T>;
-  static constexpr int L = kLanes<V>, kLongest = 24 * L;
+  static constexpr int L = kLanes<V>, kLongest = (std::is_same_v<Stored, Box<T>> ? 24 : 4) * L;
 
   explicit KeptList(T threshold) : threshold_(threshold) {}
 
-  std::span<const SizedBox<T>> boxes() const { return {kept_, size_t(count_)}; }
+  std::span<const SizedOf<Stored>> boxes() const { return {kept_, size_t(count_)}; }
 
   // Those of the `alive` candidates that no kept box suppresses.
-  RCNN_INLINE uint32_t spare(const SizedBox<V>& candidates, uint32_t alive) const {
+  RCNN_INLINE uint32_t spare(const SizedLanes<Stored>& candidates, uint32_t alive) const {
     for (int first = 0; first < count_ && alive; first += 64) {
       V most{};
       for (int i = first; i < smaller(count_, first + 64); ++i) {
-        most = larger(most, iou(broadcast(kept_[i]), candidates));
+        most = larger(most, iou_from(splat<V>(threshold_), broadcast(kept_[i]), candidates));
       }
       alive &= not_above(most);
     }
@@ -35,8 +36,9 @@ class KeptList {
   }
 
   // Returns the candidates that `box` spares.
-  RCNN_INLINE uint32_t add(const Box<T>& box, const SizedBox<V>& candidates) {
-    return not_above(iou(broadcast(kept_[count_++] = sized(box)), candidates));
+  RCNN_INLINE uint32_t add(const Stored& box, const SizedLanes<Stored>& candidates) {
+    return not_above(
+        iou_from(splat<V>(threshold_), broadcast(kept_[count_++] = sized(box)), candidates));
   }
 
  private:
@@ -44,7 +46,7 @@ class KeptList {
     return ~lanes_greater(overlap, splat<V>(threshold_));
   }
 
-  SizedBox<T> kept_[kLongest + L];
+  SizedOf<Stored> kept_[kLongest + L];
   int count_ = 0;
   T threshold_;
 };
@@ -52,18 +54,18 @@ class KeptList {
 // Greedy NMS on boxes in rank order, which it may overwrite. Calls `keep(position)` at most `limit`
 // times. Once the kept boxes are too many for a list, a tree of the remaining candidates takes
 // over.
-template <class T, class Keep>
-void suppress(Box<T>* boxes, int64_t count, T threshold, int64_t limit, Keep keep) {
+template <class Stored, class T, class Keep>
+void suppress(Stored* boxes, int64_t count, T threshold, int64_t limit, Keep keep) {
   using V = Vec<T>;
   constexpr int L = kLanes<V>;
-  KeptList<T> kept(threshold);
+  KeptList<Stored> kept(threshold);
   const auto has_room = [&](int64_t next) {
     const bool far_to_go = smaller(count, 3 * limit) > 24 * next;
-    return int(kept.boxes().size()) < KeptList<T>::kLongest / (far_to_go ? 4 : 1);
+    return int(kept.boxes().size()) < KeptList<Stored>::kLongest / (far_to_go ? 4 : 1);
   };
   int64_t next = 0;
   for (; next < count && has_room(next); next += L) {
-    const SizedBox<V> candidates = sized(load_boxes(boxes + next, count - next));
+    const SizedLanes<Stored> candidates = sized(load_boxes(boxes + next, count - next));
     for (uint32_t alive = kept.spare(candidates, first_lanes<V>(count - next)); alive;) {
       const int64_t position = next + __builtin_ctz(alive);
       keep(position);
@@ -86,9 +88,9 @@ void suppress(Box<T>* boxes, int64_t count, T threshold, int64_t limit, Keep kee
   if (left == 0) return;
   for (int64_t i = 0; i < left; ++i) boxes[i] = boxes[positions[i]];
 
-  BoxTree<T> tree(boxes, left, threshold);
+  BoxTree<Stored> tree(boxes, left, threshold);
   if (!all_filtered) {
-    for (const SizedBox<T>& box : kept.boxes()) tree.suppress_with(box);
+    for (const SizedOf<Stored>& box : kept.boxes()) tree.suppress_with(box);
   }
   for (int64_t i = 0; i < left; ++i) {
     if (tree.is_suppressed(i)) continue;
@@ -99,13 +101,14 @@ void suppress(Box<T>* boxes, int64_t count, T threshold, int64_t limit, Keep kee
 }
 
 // NMS on the first `count` of `ranked`. Writes the kept indices and returns their number.
-template <class T, class Key>
+template <class Stored, class Key>
 int64_t suppress_best(const NmsParams& p, int64_t image, const Keyed<Key>* ranked, int64_t count) {
-  const Box<T>* boxes = static_cast<const Box<T>*>(p.boxes) + image * p.count;
+  using T = NumberOf<Stored>;
+  const Stored* boxes = static_cast<const Stored*>(p.boxes) + image * p.count;
   const T threshold = T(p.iou_threshold);
   int64_t* kept = p.kept + image * p.max_output;
   int64_t kept_count = 0;
-  Buffer<Box<T>> ordered(count);
+  Buffer<Stored> ordered(count);
   if (!p.groups) {
     for (int64_t i = 0; i < count; ++i) ordered[i] = boxes[ranked[i].index];
     suppress(ordered.data(), count, threshold, p.max_output,
@@ -138,7 +141,7 @@ int64_t suppress_best(const NmsParams& p, int64_t image, const Keyed<Key>* ranke
   return kept_count;
 }
 
-template <class T, class Score>
+template <class Stored, class Score>
 void suppress_image(const NmsParams p, int64_t image) {
   const Score* scores = static_cast<const Score*>(p.scores) + image * p.count;
   Sorter<Bits<Score>> ranked(p.count);
@@ -151,7 +154,7 @@ void suppress_image(const NmsParams p, int64_t image) {
   int64_t kept_count = 0;
   for (int64_t best = 3 * p.max_output, done = 0; done < ranked.size(); best *= 4) {
     done = 2 * best > ranked.size() ? ranked.size() : best;
-    kept_count = suppress_best<T>(p, image, ranked.data(), done);
+    kept_count = suppress_best<Stored>(p, image, ranked.data(), done);
     if (kept_count == p.max_output) break;
   }
   std::fill(p.kept + image * p.max_output + kept_count, p.kept + (image + 1) * p.max_output, -1);
@@ -161,7 +164,7 @@ void suppress_image(const NmsParams p, int64_t image) {
 }  // namespace
 
 void nms(const NmsParams& p, Device&) {
-  with_compute_type(p.box_dtype, [&](auto box) {
+  with_box_type(p.box_dtype, p.rotated, [&](auto box) {
     with_compute_type(p.score_dtype, [&](auto score) {
       parallel_tasks(p.batch, kCandidateCost * p.batch * p.count, [&](int64_t image) {
         suppress_image<decltype(box), decltype(score)>(p, image);

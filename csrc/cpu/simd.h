@@ -151,24 +151,31 @@ inline void finish_streaming() {
 #endif
 }
 
+// Bit i is set where a comparison holds in lane i.
+template <class Mask>
+RCNN_INLINE uint32_t lanes_where(Mask mask) {
+  [[maybe_unused]] constexpr bool kNarrow = sizeof(Lane<Mask>) == 4;
+#if defined(__AVX512F__)
+  return kNarrow ? _mm512_movepi32_mask(__m512i(mask)) : _mm512_movepi64_mask(__m512i(mask));
+#elif defined(__AVX2__)
+  return kNarrow ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask));
+#elif defined(__SSE2__)
+  return kNarrow ? _mm_movemask_ps(__m128(mask)) : _mm_movemask_pd(__m128d(mask));
+#else
+  uint32_t bits = 0;
+  for (int lane = 0; lane < kLanes<Mask>; ++lane) bits |= uint32_t(mask[lane]) & 1u << lane;
+  return bits;
+#endif
+}
+
 // Bit i is set where a[i] > b[i].
 template <class V>
 RCNN_INLINE uint32_t lanes_greater(V a, V b) {
-  [[maybe_unused]] constexpr bool kFloat = std::is_same_v<Lane<V>, float>;
 #if defined(__AVX512F__)
-  if constexpr (kFloat) return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
-  if constexpr (!kFloat) return _mm512_cmp_pd_mask(a, b, _CMP_GT_OQ);
-#elif defined(__AVX2__)
-  if constexpr (kFloat) return _mm256_movemask_ps(V(a > b));
-  if constexpr (!kFloat) return _mm256_movemask_pd(V(a > b));
-#elif defined(__SSE2__)
-  if constexpr (kFloat) return _mm_movemask_ps(V(a > b));
-  if constexpr (!kFloat) return _mm_movemask_pd(V(a > b));
+  if constexpr (sizeof(Lane<V>) == 4) return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ);
+  if constexpr (sizeof(Lane<V>) == 8) return _mm512_cmp_pd_mask(a, b, _CMP_GT_OQ);
 #else
-  const auto greater = a > b;
-  uint32_t bits = 0;
-  for (int lane = 0; lane < kLanes<V>; ++lane) bits |= uint32_t(greater[lane]) & 1u << lane;
-  return bits;
+  return lanes_where(a > b);
 #endif
 }
 

@@ -1,4 +1,5 @@
 #include "cuda/warp_boxes.cuh"
+#include "kernels/box_type.h"
 #include "kernels/match_boxes.h"
 
 namespace rcnn {
@@ -33,20 +34,21 @@ struct Progress {
 // A thread matches one box. Consecutive anchors are close together, so a warp first drops the
 // truths that miss all of its own. With `rescue` this runs twice: to find each truth's best IoU,
 // and then to label.
-template <class T, bool FindsBest>
+template <class Stored, bool FindsBest, class T = NumberOf<Stored>>
 RCNN_KERNEL(kThreads) match_by_threads(const MatchParams p, Best<T>* truth_best) {
-  RCNN_SHARED(truths, SizedBox<T>[kThreads]);
+  RCNN_SHARED(truths, SizedOf<Stored>[kThreads]);
   RCNN_SHARED(tile_best, Best<T>[kThreads]);
   const int64_t i = global_thread();
   const int thread = threadIdx.x;
-  const SizedBox<T> own = sized(i < p.count ? static_cast<const Box<T>*>(p.boxes)[i] : Box<T>{});
+  const SizedOf<Stored> own =
+      sized(i < p.count ? static_cast<const Stored*>(p.boxes)[i] : Stored{});
   // A box with a NaN overlaps nothing.
   const Box<T> reach = enclose_warp(own.area == own.area ? own.box : encloses_nothing<T>());
   Progress<T> progress;
   for (int64_t first = 0; first < p.truth_count; first += kThreads) {
     const int count = int(smaller<int64_t>(kThreads, p.truth_count - first));
     if (thread < count) {
-      truths[thread] = sized(static_cast<const Box<T>*>(p.truths)[first + thread]);
+      truths[thread] = sized(static_cast<const Stored*>(p.truths)[first + thread]);
       tile_best[thread] = !FindsBest && p.rescue ? truth_best[first + thread] : 0;
     }
     __syncthreads();
@@ -73,15 +75,15 @@ RCNN_KERNEL(kThreads) match_by_threads(const MatchParams p, Best<T>* truth_best)
 }
 
 // The same, with a warp for each box, whose lanes share out the truths.
-template <class T, bool FindsBest>
+template <class Stored, bool FindsBest, class T = NumberOf<Stored>>
 RCNN_KERNEL(kThreads) match_by_warps(const MatchParams p, Best<T>* truth_best) {
   const int64_t i = global_thread() / kWarp;
   if (i >= p.count) return;
-  const SizedBox<T> own = sized(static_cast<const Box<T>*>(p.boxes)[i]);
+  const SizedOf<Stored> own = sized(static_cast<const Stored*>(p.boxes)[i]);
   Progress<T> lane;
 #pragma unroll 4
   for (uint32_t t = own_lane(); t < uint32_t(p.truth_count); t += kWarp) {
-    const T overlap = iou(sized(static_cast<const Box<T>*>(p.truths)[t]), own);
+    const T overlap = iou(sized(static_cast<const Stored*>(p.truths)[t]), own);
     if constexpr (FindsBest) {
       if (overlap > 0) atomicMax(truth_best + t, bit_cast<Best<T>>(overlap));
     } else {
@@ -103,17 +105,18 @@ void match_boxes(const MatchParams& p, Device& device) {
   // Few boxes do not fill the GPU with a thread each, and few truths do not fill a warp.
   const bool by_warps = p.count <= 1 << 15 && p.truth_count >= kWarp / 2;
   const unsigned blocks = grid_size(ceil_div(p.count * (by_warps ? kWarp : 1), kThreads));
-  with_compute_type(p.dtype, [&](auto type) {
-    using T = decltype(type);
+  with_box_type(p.dtype, p.rotated, [&](auto box) {
+    using Stored = decltype(box);
+    using T = NumberOf<Stored>;
     Best<T>* truth_best = nullptr;
     if (p.rescue) {
       truth_best = device.scratch<Best<T>>(p.truth_count);
       device.zero(truth_best, p.truth_count * sizeof *truth_best);
-      launch(device, by_warps ? match_by_warps<T, true> : match_by_threads<T, true>, blocks,
-             kThreads, p, truth_best);
+      launch(device, by_warps ? match_by_warps<Stored, true> : match_by_threads<Stored, true>,
+             blocks, kThreads, p, truth_best);
     }
-    launch(device, by_warps ? match_by_warps<T, false> : match_by_threads<T, false>, blocks,
-           kThreads, p, truth_best);
+    launch(device, by_warps ? match_by_warps<Stored, false> : match_by_threads<Stored, false>,
+           blocks, kThreads, p, truth_best);
   });
 }
 

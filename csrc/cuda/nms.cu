@@ -11,11 +11,14 @@ constexpr int64_t kMostUnsortedImages = 8;
 
 template <class Score, class Rule>
 void run(const NmsParams& p, const Rule& rule, Device& device) {
-  if (p.count <= few::kChunk) return few::run<Score>(p, rule, device);
-  if (p.count <= kStretch && p.batch <= kMostUnsortedImages) {
-    return unsorted::run<Score>(p, rule, device);
+  const bool needs_no_sort = p.count <= kStretch && p.batch <= kMostUnsortedImages;
+  // A rotated box's test is too much work for one block, and its shape too large for shared memory.
+  if constexpr (std::is_same_v<Rule, UprightRule<typename Rule::T>>) {
+    if (p.count <= few::kChunk || (!needs_no_sort && p.max_output <= few::kMostKept<Rule>)) {
+      return few::run<Score>(p, rule, device);
+    }
   }
-  if (p.max_output <= few::kMostKept<Rule>) return few::run<Score>(p, rule, device);
+  if (needs_no_sort) return unsorted::run<Score>(p, rule, device);
   chunks::run<Score>(p, rule, device);
 }
 

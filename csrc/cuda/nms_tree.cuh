@@ -15,12 +15,6 @@ struct alignas(16) Subtree {
   uint32_t least_hash, most_hash;
 };
 
-// Other boxes overlap nothing.
-template <class T>
-__device__ __forceinline__ bool is_proper(const SizedBox<T>& outline) {
-  return outline.box.width() > 0 && outline.area > 0 && is_finite(outline.area);
-}
-
 // By group, by the classes of width and height, and then along a Z curve whose cells have that
 // size. So neither the shape of the boxes nor a stray far-off one spoils the order.
 template <class Rule>
@@ -110,7 +104,8 @@ struct Tree {
         RCNN_COUNT_BOX_TEST();
         const Subtree<T> under = subtrees[node_at(image, level - 1, child)];
         passes &= (under.least_hash <= hash) & (hash <= under.most_hash) &
-                  (always | may_hold_rival(under, outline, rule.threshold));
+                  (always | may_hold_rival(under.bounds, under.least_area, under.most_area, outline,
+                                           rule.threshold));
       } else if (passes) {
         const int64_t at = base + positions[base + child];
         const auto other = candidates.shapes[at];
@@ -130,15 +125,6 @@ struct Tree {
       node = node * kWarp + __ffs(children) - 1;
       --level;
     }
-  }
-
- private:
-  // No IoU under a node exceeds most_common / least_union; the margin covers rounding.
-  static __device__ __forceinline__ bool may_hold_rival(const Subtree<T>& under,
-                                                        const SizedBox<T>& outline, T threshold) {
-    const T most_common = smaller(intersection(outline.box, under.bounds), under.most_area);
-    const T least_union = larger(outline.area, under.least_area);
-    return (most_common > 0) & (most_common >= least_union * (threshold * T(0.999)));
   }
 };
 

@@ -73,4 +73,20 @@ RCNN_INLINE V iou_from(V /* floor */, const SizedBox<V>& a, const SizedBox<V>& b
 template <class T>
 constexpr T kRoundingMargin = T(0.999);
 
+// Whether a sized box of either kind can overlap anything.
+template <class Sized>
+RCNN_INLINE auto is_proper(const Sized& one) {
+  return (one.box.width() > 0) & (one.area > 0) & (one.area <= kLargest<Lane<decltype(one.area)>>);
+}
+
+// Whether some box within `bounds`, of an area in that range, may overlap `own` by more than
+// `threshold`, which is not negative.
+template <class Sized, class V>
+RCNN_INLINE auto may_hold_rival(const Box<V>& bounds, V least_area, V most_area, const Sized& own,
+                                Lane<V> threshold) {
+  const V most_common = smaller(intersection(own.box, bounds), most_area);
+  const V least_union = larger(own.area, least_area);
+  return (most_common > 0) & (most_common >= least_union * (threshold * kRoundingMargin<Lane<V>>));
+}
+
 }  // namespace rcnn

@@ -152,13 +152,18 @@ RCNN_INLINE FramedBox<V> choose(Mask first, const FramedBox<V>& a, const FramedB
           first ? a.cosine : b.cosine};
 }
 
-// The result never exceeds either area, nor the intersection of the boxes' upright `box`es, even by
-// rounding: whatever those rule out is ruled out here too. It may be 0 where it would not exceed
-// `wanted`.
+// From the enclosures and areas alone.
+template <class V>
+RCNN_INLINE V rough_intersection(const SizedRotatedBox<V>& a, const SizedRotatedBox<V>& b) {
+  return quick_smaller(intersection(a.box, b.box), quick_smaller(a.area, b.area));
+}
+
+// Never above `rough_intersection`, even by rounding: whatever that rules out is ruled out here
+// too. It may be 0 where it would not exceed `wanted`.
 template <class V>
 RCNN_INLINE V intersection(const SizedRotatedBox<V>& a, const SizedRotatedBox<V>& b,
                            V wanted = V{}) {
-  V most = quick_smaller(intersection(a.box, b.box), quick_smaller(a.area, b.area));
+  V most = rough_intersection(a, b);
   if (!any_lane(most > wanted)) return V{};
   const Rotation<V> turn = turn_between(a, b), back = {-turn.sine, turn.cosine};
   const FramedBox<V> in_a = in_frame_of(a, b, turn), in_b = in_frame_of(b, a, back);

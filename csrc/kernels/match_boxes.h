@@ -17,6 +17,7 @@ struct MatchParams {
   Real high_threshold, low_threshold;
   bool rescue;       // a box that is some truth's best, ties included, keeps its own best truth
   int64_t* matches;  // [count]
+  bool rotated;      // boxes then have 5 numbers
 
   template <class V, class Index>
   RCNN_INLINE Index label(V best_iou, Index best_truth) const {

@@ -32,6 +32,7 @@ struct NmsParams {
   int64_t* kept;         // [batch, max_output], best first, padded with -1
   int64_t* kept_counts;  // [batch]; each is written once, and not read
   RankedGroups ranked_groups = {};
+  bool rotated = false;  // `boxes` is then [batch, count, 5]
 
   template <class T>
   RCNN_INLINE bool is_candidate(int64_t at) const {

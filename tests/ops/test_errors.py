@@ -25,6 +25,11 @@ BAD_TENSORS = [
     (lambda: ops.box_iou(R, R, "xyxyxyxy"), "boxes1 has shape [3, 5], expected [..., 8]"),
     (lambda: ops.paired_box_iou(B, B, fmt="cxcywhr"), "boxes1 has shape [3, 4], expected [*, 5]"),
     (lambda: ops.box_convert(B, "xywhr", "cxcywhr"), "boxes has shape [3, 4], expected [..., 5]"),
+    (lambda: ops.nms(B, S, 0.5, fmt="cxcywhr"), "boxes has shape [3, 4], expected [*, 5]"),
+    (
+        lambda: ops.match_boxes(B, R, 1, 0, fmt="cxcywhr"),
+        "gt_boxes has shape [3, 4], expected [*, 5]",
+    ),
     (lambda: ops.box_area(R), "boxes has shape [3, 5], expected [..., 4]"),
     (lambda: ops.nms(R, S, 0.5), "boxes has shape [3, 5], expected [*, 4]"),
     (lambda: ops.nms(B, S[:2], 0.5), "scores has shape [2], expected [3]"),
@@ -86,6 +91,11 @@ BAD_OPTIONS = [
         "kind is 'giou', expected 'iou' or 'iof'",
     ),
     (lambda: raw.paired_box_iou_rotated(R, R, "iou", 0, True, "none"), "as_loss is true, expected"),
+    (lambda: ops.nms(R, S, 0.5, fmt="xywhr"), "fmt is 'xywhr', expected 'xyxy' or 'cxcywhr'"),
+    (
+        lambda: ops.match_boxes(B, B, 1, 0, fmt="xywh"),
+        "fmt is 'xywh', expected 'xyxy' or 'cxcywhr'",
+    ),
     (lambda: ops.paired_box_iou(B, B, "IoU"), "kind is 'IoU', expected 'iou', 'iof', 'giou'"),
     (lambda: ops.complete_box_iou_loss(B, B, "avg"), "reduction is 'avg', expected 'none'"),
     (lambda: ops.nms(B, S, NAN), "iou_threshold is NaN"),

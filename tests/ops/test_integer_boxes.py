@@ -72,3 +72,16 @@ def test_float32_boxes_get_a_float32_gradient_against_integer_ones(backend, over
         return with_gradients(lambda one: overlap(one, truth), predicted)
 
     assert_close(backend(against, truth, predicted), backend(against, truth.float(), predicted))
+
+
+@every_width
+@pytest.mark.parametrize("fmt", ["xyxy", "cxcywhr"])
+def test_nms_and_matching(backend, fmt, dtype, offset):
+    near, far = near_and_far(200, fmt, dtype, offset)
+    scores = torch.rand(200)
+    expected = reference.nms(near, scores, 0.31, fmt=fmt)
+    assert_same(backend(rcnn_ops.nms, far, scores, 0.31, fmt=fmt), expected)
+    indices, _ = backend(rcnn_ops.nms_padded, far[None], scores[None], 0.31, 20, fmt=fmt)
+    assert_same(indices[0], expected[:20])
+    expected = reference.match_boxes(near[:9], near, 0.51, 0.31, True, fmt)
+    assert_same(backend(rcnn_ops.match_boxes, far[:9], far, 0.51, 0.31, True, fmt), expected)

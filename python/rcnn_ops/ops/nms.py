@@ -7,17 +7,21 @@ import torch
 from torch import Tensor
 
 from rcnn_ops.ops._define import Op, result_type
+from rcnn_ops.ops.boxes import is_rotated
 
-_nms = Op(
-    "nms(Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs, int? max_output) -> Tensor"
+_NMS = "Tensor boxes, Tensor scores, float iou_threshold, Tensor? idxs, int? max_output"
+_nms = Op(f"nms({_NMS}) -> Tensor")
+_rotated_nms = Op(f"nms_rotated({_NMS}) -> Tensor")
+_PADDED = (
+    "Tensor boxes, Tensor scores, float iou_threshold, SymInt max_output, Tensor? idxs,"
+    " float score_threshold"
 )
-_nms_padded = Op(
-    "nms_padded(Tensor boxes, Tensor scores, float iou_threshold, SymInt max_output, Tensor? idxs,"
-    " float score_threshold) -> (Tensor, Tensor)"
-)
+_nms_padded = Op(f"nms_padded({_PADDED}) -> (Tensor, Tensor)")
+_rotated_nms_padded = Op(f"nms_padded_rotated({_PADDED}) -> (Tensor, Tensor)")
 
 
 @_nms.fake
+@_rotated_nms.fake
 def _fake(
     boxes: Tensor, scores: Tensor, iou_threshold: float, idxs: Tensor | None, max_output: int | None
 ) -> Tensor:
@@ -25,6 +29,7 @@ def _fake(
 
 
 @_nms_padded.fake
+@_rotated_nms_padded.fake
 def _fake_padded(
     boxes: Tensor,
     scores: Tensor,
@@ -47,17 +52,36 @@ class KeptBoxes(NamedTuple):
     """int64 `[B]`: how many are not padding."""
 
 
-def nms(
-    boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int | None = None
+def _suppress(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    idxs: Tensor | None,
+    max_output: int | None,
+    fmt: str,
 ) -> Tensor:
-    """The int64 indices of the boxes `[N, 4]` that survive NMS, best of `scores` `[N]` first.
+    rotated = fmt != "xyxy" and is_rotated(fmt)
+    if not torch.jit.is_scripting():
+        return (_rotated_nms if rotated else _nms)(boxes, scores, iou_threshold, idxs, max_output)
+    if rotated:
+        return torch.ops.rcnn_ops.nms_rotated(boxes, scores, iou_threshold, idxs, max_output)
+    return torch.ops.rcnn_ops.nms(boxes, scores, iou_threshold, idxs, max_output)
+
+
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    max_output: int | None = None,
+    fmt: str = "xyxy",
+) -> Tensor:
+    """The int64 indices of the `boxes` that survive NMS, best of `scores` `[N]` first.
 
     A box is dropped if its IoU with a better kept box is above `iou_threshold`. Equal scores rank
-    by index, and NaN ranks last. The work stops once `max_output` boxes are kept.
+    by index, and NaN ranks last. The work stops once `max_output` boxes are kept. `boxes` is
+    `[N, 4]` if `fmt` is "xyxy", and rotated `[N, 5]` if it is "cxcywhr".
     """
-    if not torch.jit.is_scripting():
-        return _nms(boxes, scores, iou_threshold, None, max_output)
-    return torch.ops.rcnn_ops.nms(boxes, scores, iou_threshold, None, max_output)
+    return _suppress(boxes, scores, iou_threshold, None, max_output, fmt)
 
 
 def batched_nms(
@@ -66,11 +90,10 @@ def batched_nms(
     idxs: Tensor,
     iou_threshold: float,
     max_output: int | None = None,
+    fmt: str = "xyxy",
 ) -> Tensor:
     """As `nms`, but only boxes with the same id in `idxs` `[N]` suppress each other."""
-    if not torch.jit.is_scripting():
-        return _nms(boxes, scores, iou_threshold, idxs, max_output)
-    return torch.ops.rcnn_ops.nms(boxes, scores, iou_threshold, idxs, max_output)
+    return _suppress(boxes, scores, iou_threshold, idxs, max_output, fmt)
 
 
 def nms_padded(
@@ -80,17 +103,20 @@ def nms_padded(
     max_output: int,
     idxs: Tensor | None = None,
     score_threshold: float = -math.inf,
+    fmt: str = "xyxy",
 ) -> KeptBoxes:
     """NMS on each image of a batch, with fixed output shapes and no wait for the device.
 
     Args:
-        boxes: `[B, N, 4]`.
+        boxes: `[B, N, 4]`, or `[B, N, 5]` if rotated.
         scores: `[B, N]`.
         idxs: `[B, N]` group ids, as for `batched_nms`.
         score_threshold: only higher scores take part. The default lets every box in.
+        fmt: "xyxy", or "cxcywhr" for rotated boxes.
 
     Returns:
         `indices` `[B, max_output]`, best first and padded with -1, and their `counts` `[B]`.
     """
-    indices, counts = _nms_padded(boxes, scores, iou_threshold, max_output, idxs, score_threshold)
+    op = _rotated_nms_padded if is_rotated(fmt) else _nms_padded
+    indices, counts = op(boxes, scores, iou_threshold, max_output, idxs, score_threshold)
     return KeptBoxes(indices, counts)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rcnn_ops.reference._precision import widen
-from rcnn_ops.reference.box_iou import paired_box_iou
+from rcnn_ops.reference.box_iou import paired_box_iou, widen_boxes
 
 
 def ranking(scores: Tensor) -> list[int]:
@@ -21,13 +21,15 @@ def nms(
     iou_threshold: float,
     idxs: Tensor | None = None,
     max_output: int | None = None,
+    fmt: str = "xyxy",
 ) -> Tensor:
+    (boxes,) = widen_boxes(boxes)
     kept = []
     waiting = torch.tensor(ranking(scores), dtype=torch.int64)
     while len(waiting):
         best, waiting = waiting[0], waiting[1:]
         kept.append(int(best))
-        suppressed = paired_box_iou(boxes[best], boxes[waiting]) > iou_threshold
+        suppressed = paired_box_iou(boxes[best], boxes[waiting], fmt=fmt) > iou_threshold
         if idxs is not None:
             suppressed &= idxs[waiting] == idxs[best]
         waiting = waiting[~suppressed]
@@ -41,11 +43,12 @@ def nms_padded(
     max_output: int,
     idxs: Tensor | None = None,
     score_threshold: float = -math.inf,
+    fmt: str = "xyxy",
 ) -> tuple[Tensor, Tensor]:
     indices = torch.full((len(boxes), max_output), -1)
     for image, own in enumerate(widen(scores)[0]):
         (chosen,) = torch.where((own > score_threshold) | (score_threshold == -math.inf))
         groups = None if idxs is None else idxs[image, chosen]
-        kept = nms(boxes[image, chosen], own[chosen], iou_threshold, groups, max_output)
+        kept = nms(boxes[image, chosen], own[chosen], iou_threshold, groups, max_output, fmt)
         indices[image, : len(kept)] = chosen[kept]
     return indices, (indices >= 0).sum(1)
