@@ -32,6 +32,11 @@ def test_each_way_in_each_type(backend, count, limit, box_type, score_type):
     check_padded(backend, all_boxes, scores, 0.3, limit, torch.randint(3, (2, count)), 0.1)
 
 
+def test_the_last_candidate_is_counted_once(backend):
+    kept = backend(rcnn_ops.nms, boxes(1000), torch.arange(1000.0), 1.0)
+    assert_same(kept, torch.arange(1000).flip(0))
+
+
 def test_a_large_batch_of_short_lists(backend):
     check_padded(backend, boxes(9, 600, extent=900), torch.rand(9, 600), 0.3, 600)
 
