@@ -13,6 +13,12 @@ import torch
 from benchmarks import harness, launches, peers, report, sweep, workloads
 
 
+def _may_be_host_bound(result: harness.Result, is_sweep: bool) -> bool:
+    """Of the sweep's many short rows, only those that lose are worth the profiler's time."""
+    is_quick = result.ours.median < 250e-6 and result.peer.median < 10e-3
+    return is_quick and (result.ratio < 1 or not is_sweep)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     default_device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -52,16 +58,15 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     stem = options.out / f"{device}{'-sweep' * options.sweep}{'-launches' * options.launches}"
     if options.launches:
-        return launches.report(cases, device, stem.with_suffix(".md"))
+        return launches.report(cases, device, stem.with_suffix(".txt"))
     bandwidth = harness.measure_bandwidth(device)
     machine = report.describe_machine(device, bandwidth)
-    lines = [machine, "", report.HEADER]
-    print(*lines, sep="\n")
-    results, wrong = [], []
-    for case in cases:
+    print(machine, "", report.HEADER, sep="\n")
+    lines, timed, wrong = [], {}, []
+    for number, case in enumerate(cases):
         try:
-            results.append(harness.measure(case, device, options.rounds, bandwidth))
-            lines.append(report.row(results[-1]))
+            timed[number] = harness.measure(case, device, options.rounds, bandwidth)
+            lines.append(report.row(timed[number]))
         except AssertionError as error:
             wrong.append(f"{case.name}: {error}")
             lines.append(report.untimed_row(case, "results differ"))
@@ -71,6 +76,13 @@ def main() -> None:
             lines.append(report.untimed_row(case, f"{error.name} is not installed"))
         print(lines[-1], flush=True)
 
+    # Last, because the profiler slows the launches that follow it.
+    for number, result in timed.items():
+        if device.type == "cuda" and _may_be_host_bound(result, options.sweep):
+            result.kernel_seconds = launches.kernel_seconds(cases[number], device)
+            lines[number] = report.row(result)
+
+    results, lines = list(timed.values()), [machine, "", report.HEADER, *lines]
     stem.with_suffix(".md").write_text("\n".join(lines) + "\n", encoding="utf-8")
     record = {"machine": machine, "results": [dataclasses.asdict(result) for result in results]}
     stem.with_suffix(".json").write_text(json.dumps(record, indent=1))

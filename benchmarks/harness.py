@@ -65,6 +65,8 @@ class Result:
     target: float | None
     floor_share: float
     """The time to move inputs and outputs once at the measured bandwidth, over our time."""
+    kernel_seconds: tuple[float, float] | None = None
+    """Ours and the peer's, on the GPU alone. Measured where the host may be what bounds a call."""
 
 
 def both_passes(loss: Run, input: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:

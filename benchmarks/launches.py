@@ -11,11 +11,6 @@ from torch.profiler import ProfilerActivity, profile
 
 from benchmarks import harness
 
-HEADER = (
-    "| Work | Launches | Their time | Peer | Its launches | Their time | Ratio |\n"
-    "|---|--:|--:|---|--:|--:|--:|"
-)
-
 
 def _launches(call: Callable[[], Any]) -> dict[str, tuple[float, float]]:
     """By kernel, copy or fill: how often it runs in a call, and for how many microseconds."""
@@ -35,6 +30,19 @@ def _launches(call: Callable[[], Any]) -> dict[str, tuple[float, float]]:
     return {name: (len(own) / calls, sum(own) / calls) for name, own in times.items()}
 
 
+def kernel_seconds(case: harness.Case, device: torch.device) -> tuple[float, float]:
+    """How long our call and the peer's keep the GPU busy."""
+    torch.manual_seed(0)
+    _, ours, peer = harness.bind_fresh_inputs(case, device)
+    return _totals(_launches(ours))[1] / 1e6, _totals(_launches(peer))[1] / 1e6
+
+
+def _totals(launches: dict[str, tuple[float, float]]) -> tuple[float, float]:
+    """The number of launches in a call, and their microseconds."""
+    counts, times = zip(*launches.values(), strict=True)
+    return sum(counts), sum(times)
+
+
 def _short(name: str) -> str:
     for noise in ("void ", "(anonymous namespace)::", "rcnn::", "at::native::"):
         name = name.replace(noise, "")
@@ -42,19 +50,17 @@ def _short(name: str) -> str:
 
 
 def report(cases: list[harness.Case], device: torch.device, path: Path) -> None:
-    """Prints our launches, and saves a table of both sides' totals."""
-    table = [HEADER]
+    """Prints and saves our launches in each row."""
+    lines = []
     for case in cases:
         torch.manual_seed(0)
-        ours, peer = map(_launches, harness.bind_fresh_inputs(case, device)[1:])
-        (count, time), (peer_count, peer_time) = (
-            map(sum, zip(*side.values(), strict=True)) for side in (ours, peer)
-        )
-        table.append(
-            f"| {case.name} | {count:,.0f} | {time:,.1f} µs | {case.peer_name} | {peer_count:,.0f} "
-            f"| {peer_time:,.1f} µs | {peer_time / time:.1f}x |"
-        )
-        print(table[-1])
+        try:
+            ours = _launches(harness.bind_fresh_inputs(case, device)[1])
+        except ModuleNotFoundError:  # the row's inputs or peer need a package that is absent
+            continue
+        count, total = _totals(ours)
+        lines.append(f"{case.name}: {count:g} launches, {total:,.1f} µs")
         for name, (repeats, share) in ours.items():
-            print(f"{share:10.1f} µs {repeats:3g} x {_short(name)}", flush=True)
-    path.write_text("\n".join(table) + "\n", encoding="utf-8")
+            lines.append(f"{share:10.1f} µs {repeats:3g} x {_short(name)}")
+    print(*lines, sep="\n")
+    path.write_text("\n".join(lines) + "\n", encoding="utf-8")

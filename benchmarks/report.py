@@ -31,23 +31,27 @@ def describe_machine(device: torch.device, bandwidth: float) -> str:
     )
 
 
-def duration(timing: Timing) -> str:
-    value, unit = (
-        (timing.median * 1e6, "µs") if timing.median < 1e-3 else (timing.median * 1e3, "ms")
-    )
+def _duration(seconds: float) -> str:
+    value, unit = (seconds * 1e6, "µs") if seconds < 1e-3 else (seconds * 1e3, "ms")
     decimals = 0 if value >= 100 else 1 if value >= 10 else 2
-    return f"{value:,.{decimals}f} {unit} ±{timing.spread / 2:.0%}"
+    return f"{value:,.{decimals}f} {unit}"
+
+
+def _time_cell(timing: Timing, kernel_seconds: float | None) -> str:
+    call = f"{_duration(timing.median)} ±{timing.spread / 2:.0%}"
+    return call if kernel_seconds is None else f"{call} ({_duration(kernel_seconds)})"
 
 
 def row(result: Result) -> str:
     target = ""
     if result.target:
         target = f"{result.target:g}x" + (" (missed)" if result.ratio < result.target else "")
+    our_kernels, peer_kernels = result.kernel_seconds or (None, None)
     cells = [
         result.name,
-        duration(result.ours),
+        _time_cell(result.ours, our_kernels),
         result.peer_name,
-        duration(result.peer),
+        _time_cell(result.peer, peer_kernels),
         f"{result.ratio:.1f}x",
     ]
     return "| " + " | ".join([*cells, target, f"{result.floor_share:.0%}"]) + " |"
