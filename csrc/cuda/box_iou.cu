@@ -116,7 +116,7 @@ RCNN_KERNEL(kRotatedTile.threads) fill_rotated_tiles(const BoxIouParams p, const
 
 // A thread sums the gradient of one box over one slice of the others.
 template <class T, class Measure>
-RCNN_KERNEL(kThreads) sum_slices(const BoxIouGradientParams p, const Measure measure, int64_t slices,
+RCNN_KERNEL(kThreads, 2) sum_slices(const BoxIouGradientParams p, const Measure measure, int64_t slices,
                 StoredBox<Measure, T>* sums) {
   using Stored = StoredBox<Measure, T>;
   const int64_t total = p.batch * p.own_count, item = global_thread();

@@ -216,7 +216,7 @@ void run(const NmsParams& p, const Rule& rule, Device& device) {
     for (int i = 0; i < given.count; ++i) {
       longest = larger(longest, given.starts[i + 1] - given.starts[i]);
     }
-    if constexpr (std::is_same_v<Score, typename Rule::T>) {
+    if constexpr (std::is_same_v<Rule, UprightRule<Score>>) {
       return run_from(ListsAsGiven{}, given.count, longest);
     }
   }

@@ -143,11 +143,13 @@ def test_paired_values_and_gradients(backend, kind, dtype):
 
 
 @pytest.mark.parametrize("fmt", ["xyxy", "cxcywhr"])
-def test_iof_of_all_pairs(backend, fmt):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_iof_of_all_pairs(backend, fmt, dtype):
     make = boxes if fmt == "xyxy" else rotated_boxes
     op = torch.ops.rcnn_ops.box_iou if fmt == "xyxy" else torch.ops.rcnn_ops.box_iou_rotated
-    a, b = make(20, dtype=torch.float64), make(30, dtype=torch.float64)
-    expected = with_gradients(functools.partial(reference.box_iou, kind="iof", fmt=fmt), a, b)
+    a, b = make(20, dtype=dtype), make(30, dtype=dtype)
+    plain = functools.partial(reference.box_iou, kind="iof", fmt=fmt)
+    expected = [one.to(dtype) for one in with_gradients(plain, a.double(), b.double())]
     assert_close(backend(with_gradients, lambda a, b: op(a, b, "iof", 0.0), a, b), expected)
 
 
