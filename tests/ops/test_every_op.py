@@ -177,6 +177,15 @@ def test_jacrev(name):
     assert_close(torch.func.jacrev(three_sums, wanted_of(example))(*wanted), expected)
 
 
+def test_a_tensor_that_outlived_a_transform_keeps_its_gradient():
+    first, second, escaped = boxes(5, extent=9).requires_grad_(), boxes(6, extent=9), []
+    torch.func.grad(lambda a: escaped.append(a * 1) or a.sum())(first)
+    gradients = (
+        torch.autograd.grad(rcnn_ops.box_iou(a, second).sum(), first) for a in (*escaped, first)
+    )
+    assert_same(*gradients)
+
+
 def test_results_have_named_fields_and_are_saved_as_tuples_are(tmp_path):
     for name, fields in [
         ("nms_padded", ("indices", "counts")),

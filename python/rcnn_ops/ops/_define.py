@@ -41,13 +41,16 @@ from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.jit import is_tracing
 from torch.overrides import has_torch_function
 
 from rcnn_ops._native import BACKENDS
 from rcnn_ops._torch_private import (
     below_autograd,
+    call_backward_directly,
+    direct_apply,
+    direct_call,
     forward_mode_is_on,
     name_in_exported_programs,
     transforms_are_active,
@@ -76,8 +79,8 @@ class _Registered:
         self._argument_names = [name for _, name in declarations]
         self.overload = _define(self.name, signature, float32_autocast)
         """`torch.ops.rcnn_ops.name.default`."""
-        self.kernel: Kernel = _define(f"_{self.name}", signature, float32_autocast).op
-        """The twin, which autograd does not see."""
+        self.kernel = direct_call(_define(f"_{self.name}", signature, float32_autocast))
+        """The twin, which neither autograd nor `__torch_function__` sees."""
         _LIBRARY.impl(f"_{self.name}", torch.library.fallthrough_kernel, "Autograd")
 
     def fake(self, function: Decorated) -> Decorated:
@@ -157,7 +160,7 @@ class DifferentiableOp(_Registered):
         try:
             if transforms_are_active():
                 return self._apply_transformed(*tensors, arguments)
-            if has_torch_function(tensors):
+            if has_torch_function(tensors if self._takes_lists else arguments):
                 return self.overload(*arguments)
             if _needs_autograd(tensors):
                 return self._apply_eager(*tensors, arguments)
@@ -205,7 +208,7 @@ class BackwardOp(OpLackingGradient):
 def is_last_derivative(grad: Tensor) -> bool:
     """Whether the backward pass that was given `grad` is neither differentiated nor traced."""
     differentiated = is_grad_enabled() or forward_mode_is_on() or transforms_are_active()
-    return not (differentiated or is_compiling()) and type(grad) is Tensor
+    return not (differentiated or is_dynamo_compiling()) and type(grad) is Tensor
 
 
 def may_be_differentiated(*tensors: Tensor) -> bool:
@@ -289,11 +292,11 @@ def _functions(op: DifferentiableOp) -> tuple[Kernel, Kernel, Kernel]:
         def setup_context(ctx: Any, inputs: Arguments, output: Any) -> None:
             op._save(ctx, output, *inputs[-1])
 
-    def named(function: type[Base]) -> Kernel:
-        """Profiles and error messages show a Function under the name that it was made with."""
-        return type(op.name, (function,), {}).apply  # type: ignore[attr-defined]
-
-    return named(Eager), named(Traced), named(Transformed)
+    # Profiles and error messages show a Function under the name that it was made with.
+    functions: list[Any] = [type(op.name, (base,), {}) for base in (Eager, Traced, Transformed)]
+    eager, traced, transformed = functions
+    call_backward_directly(eager)
+    return direct_apply(eager), traced.apply, transformed.apply
 
 
 def _followed(output: Any) -> Any:
