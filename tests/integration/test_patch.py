@@ -96,6 +96,20 @@ def test_an_iou_at_the_threshold_follows_torchvisions_rule(backend):
     assert kept == ([0] if backend.device == "cpu" else [0, 1])
 
 
+@pytest.mark.skipif(not hasattr(torch.ops.torchvision, "box_iou_rotated"), reason="old torchvision")
+@pytest.mark.parametrize("fmt", ["cxcywhr", "xywhr", "xyxyxyxy"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_rotated_iou(fmt, dtype):
+    rotated = torch.rand(2, 9, 5, dtype=dtype) * torch.tensor([30, 30, 30, 30, 180]) + 5
+    arguments = *(ops.box_convert(one, "cxcywhr", fmt) for one in rotated), fmt
+    expected = box_iou(*arguments)
+    with rcnn_ops.patch_torchvision():
+        assert_close(box_iou(*arguments), expected, looser=20)
+        assert our_ops(box_iou, *arguments) == {"box_iou_rotated"}
+        same = torch.tensor([[873.0, 842, 143, 137, -71], [873, 842, 137, 143, 19]])
+        assert_close(box_iou(same, same, "cxcywhr"), torch.ones(2, 2))  # torchvision gives 0.72
+
+
 @pytest.mark.filterwarnings("ignore:(?s).*Overriding")
 def test_what_a_later_torchvision_adds_goes_on_to_it(monkeypatch):
     later = {"__name__": "torchvision.ops.boxes"}

@@ -88,6 +88,7 @@ def _loss(function: Callable[..., Tensor]) -> Served:
 
 
 def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor | None:
+    """torchvision converts rotated boxes in its own way, and then reaches our kernel."""
     return box_iou.box_iou(boxes1, boxes2, fmt) if fmt in ("xyxy", "xywh", "cxcywh") else None
 
 
@@ -127,6 +128,11 @@ FUNCTIONS = {
 
 def _nms_kernel(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
     return _suppress(boxes, scores, None, iou_threshold)
+
+
+def _rotated_iou_kernel(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    """torchvision's has no gradient, and is float32 for any boxes."""
+    return box_iou.box_iou(boxes1.detach(), boxes2.detach(), "cxcywhr").float()
 
 
 def _roi_align_kernel(
@@ -187,6 +193,7 @@ def _roi_pool_backward_kernel(
 
 KERNELS: dict[str, Callable[..., Tensor | tuple[Tensor, ...] | None]] = {
     "nms": _nms_kernel,
+    "box_iou_rotated": _rotated_iou_kernel,
     "roi_align": _roi_align_kernel,
     "_roi_align_backward": _roi_align_backward_kernel,
     "roi_pool": _roi_pool_kernel,
