@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from labelled_folders import voc_text, write
-from rcnn_ops.data import digits, proposals, read_dataset, read_image
+from rcnn_ops.data import digits, find_photos, proposals, read_dataset, read_image
 from rcnn_ops.data.examples import load_example, shuffled_keys
 
 GREY = np.arange(240, dtype=np.uint8).reshape(12, 20)
@@ -32,6 +32,19 @@ def test_transparency_and_rotation(tmp_path):
     image.save(tmp_path / "a.png", exif=exif)
     assert read_image(tmp_path / "a.png")[0].tolist() == [[9], [255]]
     assert read_image(tmp_path / "a.png", upright=False)[0].tolist() == [[9, 255]]
+
+
+def test_no_photo_is_passed_over_unsaid(tmp_path):
+    page = Image.fromarray(GREY)
+    page.save(tmp_path / "a.gif")
+    page.save(tmp_path / "b.tif", save_all=True, append_images=[page, page])
+    (tmp_path / "c.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(99))
+    write(tmp_path / "notes.txt", "not a photo")
+    photos, skipped = find_photos(tmp_path)
+    assert [photo.name for photo in photos] == ["a.gif", "b.tif"]
+    assert [file.path.name for file in skipped] == ["b.tif", "c.HEIC"]
+    assert "3 pages" in skipped[0].reason
+    assert find_photos(tmp_path / "a.gif") == ([tmp_path / "a.gif"], [])
 
 
 def photo_with_one_box(folder, shade=255):

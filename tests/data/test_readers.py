@@ -201,6 +201,24 @@ def test_a_broken_file_is_named_with_the_cause(tmp_path, layout, damage, message
         read_dataset(tmp_path, default_splits=["train"])
 
 
+def test_coco_keeps_its_ids_and_scores_ignored_boxes_as_pycocotools_does(tmp_path):
+    write_images(tmp_path)
+    document = coco_document()
+    document["annotations"][1]["ignore"] = 1
+    write(tmp_path / "labels.json", json.dumps(document))
+    dataset = read_dataset(tmp_path)
+    assert {i.path.stem: i.image_id for i in dataset.images} == {"one": 0, "två": 9, "empty": 18}
+    assert not any(image.ignored.any() for image in dataset.images)
+    assert not dataset.has_splits
+
+
+def test_all_takes_every_split(tmp_path):
+    ultralytics(tmp_path)
+    write(tmp_path / "data.yaml", "train: images/train\nval: images/val\nnames: [cat, dög]")
+    dataset = read_dataset(tmp_path, "all", default_splits=["train"])
+    assert (len(dataset.images), dataset.split, dataset.splits) == (6, None, ["train", "val"])
+
+
 def test_an_unknown_split(tmp_path):
     ultralytics(tmp_path)
     with pytest.raises(InputError, match="has no split 'test'"):

@@ -2,6 +2,7 @@
 
 from rcnn_ops.data.dataset import Dataset, LabelledImage
 from rcnn_ops.data.discovery import read_dataset
-from rcnn_ops.data.images import read_image
+from rcnn_ops.data.images import find_photos, read_image
+from rcnn_ops.data.labels import SkippedFile
 
-__all__ = ["Dataset", "LabelledImage", "read_dataset", "read_image"]
+__all__ = ["Dataset", "LabelledImage", "SkippedFile", "find_photos", "read_dataset", "read_image"]

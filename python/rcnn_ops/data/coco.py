@@ -32,11 +32,10 @@ def _label(entry: dict[str, Any], names: dict[str, str]) -> Label:
     if len(entry["bbox"]) != 4:
         raise ValueError(f"bbox is {entry['bbox']}, expected [x, y, width, height]")
     x, y, width, height = (number(value, "bbox") for value in entry["bbox"])
-    crowd, ignored = (flag(entry.get(key), key) for key in ("iscrowd", "ignore"))
+    # "ignore" is not read: pycocotools overwrites it with "iscrowd" before it scores.
+    crowd = flag(entry.get("iscrowd"), "iscrowd")
     area = number(entry["area"], "area") if entry.get("area") else None
-    return Label(
-        names[str(entry["category_id"])], (x, y, x + width, y + height), crowd, ignored, area
-    )
+    return Label(names[str(entry["category_id"])], (x, y, x + width, y + height), crowd, area=area)
 
 
 def read_coco(path: Path) -> tuple[list[Annotation], dict[str, int]]:
@@ -54,6 +53,7 @@ def read_coco(path: Path) -> tuple[list[Annotation], dict[str, int]]:
                 path,
                 [str(one["file_name"])],
                 size=declared_size(one.get("width"), one.get("height")),
+                image_id=one["id"],
             )
             for key, one in _by_id(document["images"], "images").items()
         }

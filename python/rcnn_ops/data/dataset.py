@@ -1,13 +1,13 @@
 """Labels that have been checked against their images. Pixels stay on disk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rcnn_ops.data.images import check_image
-from rcnn_ops.data.labels import Annotation
+from rcnn_ops.data.labels import Annotation, SkippedFile
 from rcnn_ops.errors import InputError
 
 
@@ -26,6 +26,8 @@ class LabelledImage:
     areas: NDArray[np.float32]
     skipped: int = 0
     """How many boxes had no size inside the image."""
+    image_id: int | str | None = None
+    """The image's id in its COCO file; None in the other formats. Two files may use one id."""
 
     @property
     def ignored(self) -> NDArray[np.bool_]:
@@ -38,7 +40,18 @@ class Dataset:
     images: list[LabelledImage]
     class_names: list[str]
     category_ids: list[int]
+    """Each class's id in the COCO file; its YOLO number plus 1; or in VOC its label."""
     origin: str = ""
+    split: str | None = None
+    """The split that was read, or None if these are all the images."""
+    splits: list[str] = field(default_factory=list)
+    """The splits that the data has, whichever was read."""
+    skipped_files: list[SkippedFile] = field(default_factory=list)
+    """The bad files that were left out. `summary` counts them; the caller names them."""
+
+    @property
+    def has_splits(self) -> bool:
+        return bool(self.splits)
 
     def summary(self) -> str:
         counts = {
@@ -48,6 +61,7 @@ class Dataset:
             "images without objects": sum(not len(image.boxes) for image in self.images),
             "difficult or crowd boxes": sum(int(i.ignored.sum()) for i in self.images),
             "zero-size boxes skipped": sum(image.skipped for image in self.images),
+            "bad files skipped": len(self.skipped_files),
         }
         return f"{self.origin}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
 
@@ -79,4 +93,5 @@ def label_image(
         difficult=np.array([label.difficult for label in kept], bool),
         areas=np.array(areas, np.float32),
         skipped=len(has_size) - len(kept),
+        image_id=annotation.image_id,
     )

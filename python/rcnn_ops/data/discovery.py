@@ -10,7 +10,7 @@ from rcnn_ops.choices import LABEL_FORMATS
 from rcnn_ops.data import coco, voc, yolo
 from rcnn_ops.data.dataset import Dataset, label_image
 from rcnn_ops.data.folder import AmbiguousImageError, Folder
-from rcnn_ops.data.labels import Annotation
+from rcnn_ops.data.labels import Annotation, SkippedFile
 from rcnn_ops.errors import InputError
 
 
@@ -150,7 +150,8 @@ def read_dataset(
 
     Args:
         path: a folder, a YOLO YAML file in it, or a COCO JSON file in it or in its `annotations`.
-        split: the name of a list of images, of a folder, or of a COCO file.
+        split: the name of a list of images, of a folder, or of a COCO file; "all" takes
+            every image.
         labels: "voc", "coco" or "yolo", for a folder that holds several.
         default_splits: without `split`, the first of these that exists is read, or else everything.
     """
@@ -167,6 +168,10 @@ def read_dataset(
     else:
         raise InputError(f"{path} is not a folder, a COCO JSON file or a YOLO YAML file")
 
+    if split == "all":
+        split, default_splits = None, ()
+    known = "train", "trainval", "val", "test"
+    splits = [name for name in known if _choose_split(folder, form, files, [name])[0]]
     chosen, files, listed = _choose_split(folder, form, files, [split] if split else default_splits)
     if split and not chosen:
         raise InputError(
@@ -177,8 +182,15 @@ def read_dataset(
     names = sorted(ids, key=ids.__getitem__)
     labels_by_name = {name: label for label, name in enumerate(names, 1)}
     progress = tqdm(pairs.items(), "Checking images", leave=False, disable=None)
-    images = [label_image(image, annotation, labels_by_name) for image, annotation in progress]
+    images, skipped = [], []
+    for image, annotation in progress:
+        try:
+            images.append(label_image(image, annotation, labels_by_name))
+        except InputError as error:
+            skipped.append(SkippedFile(image, str(error).removeprefix(f"{image}: ")))
+    if len(skipped) * 10 > len(pairs):
+        raise InputError("over a tenth of the files are bad:\n" + "\n".join(map(str, skipped)))
     origin = f"{LABEL_FORMATS[form]} labels, {f'split {chosen}' if chosen else 'all images'}"
     if not any(len(image.boxes) for image in images):
         raise InputError(f"{path} has no boxes ({origin})")
-    return Dataset(images, names, [ids[name] for name in names], origin)
+    return Dataset(images, names, [ids[name] for name in names], origin, chosen, splits, skipped)

@@ -1,13 +1,12 @@
 """The files of a data folder: which image a name means, and which split a file is in."""
 
 import itertools
-import os
 import re
 import unicodedata
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from rcnn_ops.data.images import SUFFIXES
+from rcnn_ops.data.images import SUFFIXES, list_files
 from rcnn_ops.data.labels import read_text
 from rcnn_ops.errors import InputError
 
@@ -21,20 +20,6 @@ def _plain(name: str) -> str:
 
 def _split_name(name: str) -> str:
     return _SYNONYMS.get(_plain(name), _plain(name))
-
-
-def list_files(root: Path) -> list[Path]:
-    """Sorted, through links, and without hidden files or the ones that macOS adds to archives."""
-    files: list[Path] = []
-    seen = set()
-    for folder, children, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
-            children.clear()
-            continue
-        seen.add(real)
-        children[:] = sorted(name for name in children if not name.startswith((".", "__MACOSX")))
-        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
-    return files
 
 
 class AmbiguousImageError(InputError):

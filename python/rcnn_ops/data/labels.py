@@ -17,6 +17,16 @@ class Label(NamedTuple):
     """COCO's, which is that of the mask."""
 
 
+class SkippedFile(NamedTuple):
+    """A file that was left out, wholly or in part. As a string, it is one line for the user."""
+
+    path: Path
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
 @dataclass
 class Annotation:
     source: Path
@@ -27,6 +37,7 @@ class Annotation:
     """`(width, height)` as the labeller saw the image."""
     relative: bool = False
     """Whether boxes are in shares of the image's sides."""
+    image_id: int | str | None = None
 
 
 def read_text(path: Path) -> str:
