@@ -27,7 +27,7 @@ def suppress_and_measure():
     return nms(boxes(3), torch.rand(3), iou_threshold=0.5), box_iou(boxes(3), boxes(2))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:(?s).*kernel")  # torch warns of one that is overridden
 def test_reaches_names_imported_earlier_and_is_reversible():
     signature, source = inspect.signature(box_iou), inspect.getsource(box_iou)
     for _ in range(2):
