@@ -9,6 +9,7 @@ from torch import Tensor, nn
 import rcnn_ops
 from benchmarks import inputs
 from benchmarks.harness import Case
+from benchmarks.workloads.roi_align import in_mixed_precision
 
 NAMES = ["0", "1", "2", "3"]
 
@@ -44,3 +45,4 @@ def cases() -> Iterator[Case]:
     yield (forward := case(name, 1, 1000, 7))
     yield replace(forward, name=f"{name}, backward", cpu_target=15, gpu_target=2, backward=True)
     yield case(f"{name}, channels-last", 1, 1000, 7, torch.channels_last)
+    yield from in_mixed_precision(forward)
