@@ -1,6 +1,7 @@
 """The `rcnn-ops` command. It imports the models only for a command that needs them."""
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -10,6 +11,7 @@ from typing import Any
 
 from rcnn_ops.choices import FEATURE_LAYERS, LABEL_FORMATS, MODEL_KINDS, PRECISIONS
 from rcnn_ops.errors import InputError
+from rcnn_ops.files import Dispensable
 from rcnn_ops.info import build_info
 from rcnn_ops.ops.warp_regions import WARPS
 
@@ -34,27 +36,41 @@ def _train(**options: Any) -> None:
 def _load(run: str, options: dict[str, Any]) -> Any:
     from rcnn_ops.engine import load
 
-    return load(run, options.pop("device", None), options.pop("precision", "auto"))
+    names = options.keys() & {"device", "precision", "max_detections"}
+    return load(run, **{name: options.pop(name) for name in names})
 
 
 def _print_scores(scores: dict[str, Any]) -> None:
+    from rcnn_ops.engine.text import columns, plain
+
     print("  ".join(f"{key} {scores[key]:.3f}" for key in ("AP", "AP50", "AP75")))
-    rows = [*scores["classes"].items(), ("(mean)", scores)]
-    width = max(len(name) for name, _ in rows)
+    rows = [(plain(name), own) for name, own in [*scores["classes"].items(), ("(mean)", scores)]]
+    width = max(columns(name) for name, _ in rows)
     print(f"{'':{width}}     AP  VOC all-point  VOC 11-point")
     for name, own in rows:
         voc = f"{own['VOC_all_point']:13.3f}  {own['VOC_11_point']:12.3f}"
-        print(f"{name:{width}}  {own['AP']:.3f}  {voc}")
+        print(f"{name}{' ' * (width - columns(name))}  {own['AP']:.3f}  {voc}")
 
 
-def _evaluate(run: str, as_json: bool = False, **options: Any) -> None:
-    from rcnn_ops.engine import evaluate
+def _evaluate(run: str, as_json: bool = False, plot: str | None = None, **options: Any) -> None:
+    from rcnn_ops.engine.evaluation import assess
 
-    model = _load(run, options)
-    options.setdefault("plot", Path(run if Path(run).is_dir() else ".") / "precision-recall.png")
-    scores = evaluate(model, **options)
-    print(json.dumps(scores, indent=1)) if as_json else _print_scores(scores)
-    print(f"The precision-recall curves are in {options['plot']}", file=sys.stderr)
+    evaluation = assess(_load(run, options), **options)
+    if as_json:
+        print(json.dumps(evaluation.scores, indent=1))
+    else:
+        _print_scores(evaluation.scores)
+    sys.stdout.flush()
+    if results := options.get("results"):
+        evaluation.write_results(results)
+        print(f"The detections are in {results}", file=sys.stderr)
+    path = plot or Path(run if Path(run).is_dir() else ".") / "precision-recall.png"
+    plotting = Dispensable("the precision-recall curves")
+    with plotting:
+        evaluation.plot(path)
+        print(f"The precision-recall curves are in {path}", file=sys.stderr)
+    if plot and plotting.has_failed:  # it was asked for by name
+        sys.exit(1)
 
 
 def _detect(run: str, **options: Any) -> None:
@@ -95,6 +111,13 @@ def _add_training_options(add: Any) -> None:
         metavar="PX",
         help="the shorter side (default: 320 to 800, by the objects' size)",
     )
+    add(
+        "--tile-size",
+        type=int,
+        metavar="PX",
+        help="cut larger images into tiles; 0 never does (default: if objects would be too small)",
+    )
+    add("--allow-new-data", action="store_true", help="resume although the data has changed")
     add("--batch-size", type=int, metavar="N", help="images per step and process (default 2)")
     add(
         "--learning-rate",
@@ -148,13 +171,14 @@ def _parser() -> argparse.ArgumentParser:
 
     for own in (evaluate, detect):
         own.add_argument("run", metavar="RUN", help=_RUN_HELP)
-    for own, default in ((train, "train"), (evaluate, "test or val")):
+    for own, default in (
+        (train, "train, or else nine tenths of the images"),
+        (evaluate, "test, val or else all, less the images that RUN was trained on"),
+    ):
         own.add_argument(
             "data", metavar="DATA", help="a folder with Pascal VOC, COCO or YOLO labels"
         )
-        own.add_argument(
-            "--split", metavar="S", help=f"default: {default} if there is one, else everything"
-        )
+        own.add_argument("--split", metavar="S", help=f"a split, or all (default: {default})")
         own.add_argument("--labels", choices=LABEL_FORMATS, help="if the folder holds several")
     for own in (demo, train):
         own.add_argument("--model", choices=MODEL_KINDS, help="default faster-rcnn")
@@ -169,6 +193,17 @@ def _parser() -> argparse.ArgumentParser:
         "--json", dest="as_json", action="store_true", help="print the scores as JSON"
     )
     evaluate.add_argument("--plot", metavar="FILE", help="default RUN/precision-recall.png")
+    evaluate.add_argument(
+        "--results", metavar="FILE", help="write the detections as COCO results, with DATA's ids"
+    )
+    for own, default in (
+        (train, "twice the most crowded image's objects, and at least 100"),
+        (evaluate, "RUN's"),
+        (detect, "RUN's"),
+    ):
+        own.add_argument(
+            "--max-detections", type=int, metavar="N", help=f"in an image (default: {default})"
+        )
     detect.add_argument("images", nargs="+", metavar="IMAGES", help="files or folders")
     detect.add_argument("--out", required=True, metavar="DIR")
     detect.add_argument(
@@ -186,6 +221,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str] | None = None) -> None:
     options = vars(_parser().parse_args(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot show must not stop it
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("rcnn_ops").setLevel(logging.INFO)
     try:

@@ -9,13 +9,9 @@ from PIL import Image
 from labelled_folders import OBJECTS, write_coco, write_images
 from rcnn_ops import engine
 from rcnn_ops.choices import MODEL_KINDS
-from rcnn_ops.cli import main
 from rcnn_ops.engine import evaluation
 from rcnn_ops.models import MODELS, FasterRCNN
-
-
-def command(*arguments):
-    main([str(argument) for argument in arguments])
+from scenes import command
 
 
 def test_train_evaluate_detect(tmp_path, capsys):
@@ -34,7 +30,7 @@ def test_train_evaluate_detect(tmp_path, capsys):
         "--image-size=64",
     )
     capsys.readouterr()
-    command("evaluate", run, data, "--json")
+    command("evaluate", run, data, "--json", "--split=all")
     scores = json.loads(capsys.readouterr().out)
     assert all(0 <= scores[key] <= 1 for key in ("AP", "AP50", "AP75"))
     assert list(scores["classes"]) == ["_$\\frac{$", "dög"]
@@ -43,7 +39,8 @@ def test_train_evaluate_detect(tmp_path, capsys):
     write_images(tmp_path / "more")
     command("detect", run, data / "one.jpg", tmp_path / "more", "--out", out, "--threshold=0")
     results = json.loads((out / "detections.json").read_text())
-    assert {row["image_id"] for row in results} == {1, 2, 3, 4}
+    namesakes = {str(data / "one.jpg"), str(tmp_path / "more/one.jpg")}
+    assert {row["image_id"] for row in results} == {"empty", "två", *namesakes}
     assert {row["category_id"] for row in results} <= {0, 17}
     pictures = sorted(out.glob("*.jpg"))
     assert [path.stem for path in pictures] == ["empty", "one-3", "one", "två"]
@@ -103,6 +100,8 @@ def test_demo(tmp_path, monkeypatch, capsys):
         ("train photos --out run --backbone-weights photos/one.jpg", "cannot load the backbone"),
         ("train photos --out run --device cuda:9", "device is 'cuda:9'"),
         ("train photos --out run --search-boxes -1", "search_boxes is -1, expected at least 1"),
+        ("train photos --out run --max-detections 0", "max_detections is 0, expected from 1"),
+        ("train photos --out run --tile-size 5", "tile_size is 5, expected 0, or at least 32"),
         ("evaluate photos photos", "photos holds no trained model"),
     ],
 )

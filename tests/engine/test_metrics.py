@@ -39,7 +39,7 @@ def test_hand_computed():
     (curve,) = metrics.voc_curves(truth, detections).values()  # right, a duplicate, right
     assert curve.all_point() == pytest.approx((1 + 2 / 3) / 2)
     assert curve.eleven_point() == pytest.approx((6 + 5 * 2 / 3) / 11)
-    summary, by_label = metrics.coco_ap(truth, detections, 2)
+    summary, by_label = metrics.coco_ap(truth, detections)
     assert by_label == {1: pytest.approx((51 + 50 * 2 / 3) / 101)}
     assert summary["AP_large"] is None
 
@@ -50,7 +50,7 @@ def test_ignored_boxes_count_neither_way(kind, rows):
     truth = [image([A, B], [1, 1], **{kind: [1]})]
     detections = [found(rows, [1] * len(rows), [0.9, 0.8][: len(rows)])]
     assert metrics.voc_curves(truth, detections)[1].all_point() == 1
-    assert metrics.coco_ap(truth, detections, 1)[0]["AP"] == pytest.approx(1)
+    assert metrics.coco_ap(truth, detections)[0]["AP"] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("rows", [[], [FAR]])
@@ -60,7 +60,7 @@ def test_finding_nothing_scores_zero(rows):
         [found(rows, [1] * len(rows), [0.5] * len(rows))] * 2,
     )
     assert metrics.voc_curves(truth, detections)[1].eleven_point() == 0
-    assert metrics.coco_ap(truth, detections, 1)[0]["AP"] == 0
+    assert metrics.coco_ap(truth, detections)[0]["AP"] == 0
 
 
 def test_cocos_sample_detections(shared_data):
@@ -82,7 +82,7 @@ def test_cocos_sample_detections(shared_data):
         detections.append(
             found(*([row[key] for row in theirs] for key in ("bbox", "category_id", "score")))
         )
-    summary, _ = metrics.coco_ap(truth, detections, 90)
+    summary, _ = metrics.coco_ap(truth, detections)
     assert [summary[key] for key in ("AP", "AP50", "AP75")] == pytest.approx(
         [0.503647, 0.696973, 0.571667], abs=1e-6
     )

@@ -15,15 +15,9 @@ from rcnn_ops.data import digits
 from rcnn_ops.engine import demo, optimisation, rcnn_stages
 from rcnn_ops.engine.run_folder import RunFolder
 from rcnn_ops.errors import InputError
+from scenes import TINY
 from support import assert_same
 
-TINY = {
-    "pretrained": False,
-    "backbone": "test_resnet",
-    "min_size": 64,
-    "head_width": 16,
-    "crop_size": 32,
-}
 COMMAND = ["-m", "rcnn_ops", "train", "--from-scratch", "--backbone=test_resnet", "--image-size=64"]
 
 
@@ -108,7 +102,8 @@ def test_rcnn_resumes_by_stage(photos, tmp_path, monkeypatch):
 
 
 def test_never_overwrites(photos, tmp_path, monkeypatch):
-    call_after(monkeypatch, optimisation, "_take_step", 1, crash)
+    monkeypatch.setattr(optimisation, "_SECONDS_BETWEEN_SAVES", 0)
+    call_after(monkeypatch, optimisation, "_take_step", 2, crash)
     with pytest.raises(MemoryError):
         engine.train(photos, tmp_path / "run", epochs=1, **TINY)
     with pytest.raises(InputError, match="another run, whose epochs is 1, not 2"):
@@ -129,6 +124,8 @@ def test_never_overwrites(photos, tmp_path, monkeypatch):
 def test_stops_with_the_cause_when_it_diverges(photos, tmp_path):
     with pytest.raises(InputError, match=r"is (nan|inf) at step \d+, on .*\.jpg.*--learning-rate"):
         engine.train(photos, tmp_path / "run", learning_rate=1e20, **TINY)
+    engine.train(photos, tmp_path / "run", epochs=1, **TINY)  # as the message advises
+    assert [entry["step"] for entry in log_of(tmp_path / "run")] == [2]
 
 
 def test_the_schedule_follows_the_clock(photos, tmp_path, monkeypatch):
@@ -140,19 +137,28 @@ def test_the_schedule_follows_the_clock(photos, tmp_path, monkeypatch):
     assert log[-1]["learning_rate"] < log[0]["learning_rate"] / 100
 
 
-def test_ctrl_c_saves_without_a_traceback(photos, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_process_group_saves_without_a_traceback(number, photos, tmp_path):
     command = [sys.executable, *COMMAND, photos, "--out", tmp_path / "run", "--minutes=5"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
         while process.poll() is None and not log_of(tmp_path / "run"):
             time.sleep(0.1)
-        process.send_signal(signal.SIGINT)
+        os.killpg(process.pid, number)
         assert process.stderr.read().endswith("repeat the command to resume\n")
     assert process.returncode == 130
     assert engine.load(tmp_path / "run").config.class_names == ["cat", "dög"]
 
 
-@pytest.mark.parametrize("length", ["--epochs=4", "--minutes=0.03"])
-def test_two_processes_under_torchrun(length, photos, tmp_path):
+@pytest.mark.parametrize(
+    ("length", "more"),
+    [
+        ("--epochs=4", ["--backbone=mobilenetv3_small_050", "--single-map"]),  # has unused layers
+        ("--minutes=0.03", []),
+    ],
+)
+def test_two_processes_under_torchrun(length, more, photos, tmp_path):
     launcher = (
         "-m",
         "torch.distributed.run",
@@ -161,7 +167,7 @@ def test_two_processes_under_torchrun(length, photos, tmp_path):
         "--rdzv-endpoint=127.0.0.1:0",
         "--local-addr=127.0.0.1",
     )
-    options = "--out", tmp_path / "run", length, "--batch-size=1", "--device=cpu"
+    options = "--out", tmp_path / "run", length, "--batch-size=1", "--device=cpu", *more
     run(
         sys.executable,
         *launcher,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rcnn_ops.data.dataset import Dataset, LabelledImage
+from rcnn_ops.data.dataset import LabelledImage
 from rcnn_ops.data.images import read_image
 from rcnn_ops.data.proposals import cached_proposals
 
@@ -20,7 +20,11 @@ class Example(NamedTuple):
 
 
 def load_example(
-    image: LabelledImage, search_boxes: int = 0, least_side: int | None = None, flip: bool = False
+    image: LabelledImage,
+    search_boxes: int = 0,
+    tile_size: int = 0,
+    least_side: int | None = None,
+    flip: bool = False,
 ) -> Example:
     pixels = read_image(image.path, upright=image.upright, least_side=least_side)
     height, width = pixels.shape[1:]
@@ -35,18 +39,10 @@ def load_example(
         "labels": torch.from_numpy(image.labels),
         "iscrowd": torch.from_numpy(image.ignored),
     }
-    proposals = cached_proposals(image, search_boxes) if search_boxes else torch.empty(0, 4)
+    proposals = (
+        cached_proposals(image, search_boxes, tile_size) if search_boxes else torch.empty(0, 4)
+    )
     return Example(pixels.flip(2) if flip else pixels, target, moved(proposals))
-
-
-class TrainingExamples(torch.utils.data.Dataset):
-    """Indexed by an image's number and whether to mirror it."""
-
-    def __init__(self, dataset: Dataset, search_boxes: int, least_side: int) -> None:
-        self.images, self.search_boxes, self.least_side = dataset.images, search_boxes, least_side
-
-    def __getitem__(self, key: tuple[int, bool]) -> Example:
-        return load_example(self.images[key[0]], self.search_boxes, self.least_side, key[1])
 
 
 def shuffled_keys(count: int, flip: bool, seed: int, start: int) -> Iterator[tuple[int, bool]]:

@@ -1,34 +1,81 @@
 """A detector on disk: model.json says what it is, and model.safetensors holds its weights."""
 
+import contextlib
 import dataclasses
 import json
+import logging
 from pathlib import Path
+from typing import Any
 
+import torch
 from torchvision.models import detection
 
+from rcnn_ops.engine import unseen
 from rcnn_ops.engine.devices import choose_device
-from rcnn_ops.engine.storage import read_json, read_tensors, write_json, write_tensors
+from rcnn_ops.engine.storage import read_json, read_notes, read_tensors, write_json, write_tensors
 from rcnn_ops.errors import InputError
-from rcnn_ops.models import MODELS, Detector, FasterRCNN, torchvision_weights
+from rcnn_ops.models import MODELS, RCNN, Detector, DetectorConfig, FasterRCNN, torchvision_weights
+from rcnn_ops.models.backbone import create_network, gives_channels_last
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS = "model.json", "model.safetensors"
+CONFIG, WEIGHTS, RUN_RECORD = "model.json", "model.safetensors", "run.json"
+
+
+def describe(kind: str, config: DetectorConfig) -> dict[str, Any]:
+    description = {
+        "format_version": FORMAT_VERSION,
+        "model": kind,
+        "config": dataclasses.asdict(config),
+    }
+    return json.loads(json.dumps(description))
+
+
+def read_description(folder: Path) -> tuple[str, DetectorConfig]:
+    """The kind of model and its settings. A field that is not stored keeps the model as it was."""
+    description = read_json(folder / CONFIG)
+    try:
+        if description["format_version"] != FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has format version {description['format_version']}, and this rcnn_ops "
+                f"reads version {FORMAT_VERSION}; upgrade it"
+            )
+        kind, fields = MODELS[description["model"]].kind, description["config"]
+        config = DetectorConfig(**MODELS[kind].with_defaults(fields, False))
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{folder / CONFIG} does not describe its weights: {error!r}") from error
+    if kind == RCNN.kind and "true_feature_axes" not in fields:
+        with torch.device("meta"):
+            network = create_network(config.backbone, False, features_only=True, out_indices=(-1,))
+        config.true_feature_axes = not gives_channels_last(network)
+    return kind, config
+
+
+def notes_of(model: Detector) -> dict[str, str]:
+    """They share a file with the weights, so that the two always agree."""
+    return {"trained_on": " ".join(sorted(model.trained_on))}
+
+
+def trained_on(weights: Path) -> frozenset[str]:
+    """Where the weights name no images, their run's record names the dataset as a whole."""
+    notes = read_notes(weights)
+    if "trained_on" in notes:
+        return frozenset(notes["trained_on"].split())
+    with contextlib.suppress(OSError, InputError, KeyError, TypeError):
+        return frozenset([unseen.dataset_digest(read_json(weights.with_name(RUN_RECORD))["data"])])
+    return frozenset()
 
 
 def save(model: Detector, folder: str | Path) -> None:
     """Writes a checkpoint, or new weights into one of the same model."""
-    folder = Path(folder)
-    description = {
-        "format_version": FORMAT_VERSION,
-        "model": model.kind,
-        "config": dataclasses.asdict(model.config),
-    }
+    folder, description = Path(folder), describe(model.kind, model.config)
     # Two files cannot be replaced at once, so the description is never replaced at all.
     if not (folder / CONFIG).exists():
         write_json(folder / CONFIG, description)
-    elif read_json(folder / CONFIG) != json.loads(json.dumps(description)):
+    elif describe(*read_description(folder)) != description:
         raise InputError(f"{folder} holds a different model; choose another folder")
-    write_tensors(folder / WEIGHTS, model.state_dict())
+    write_tensors(folder / WEIGHTS, model.state_dict(), notes_of(model))
 
 
 def _torchvision_model() -> Detector:
@@ -42,26 +89,34 @@ def _stored_model(folder: Path) -> Detector:
     for name in (CONFIG, WEIGHTS):
         if not (folder / name).is_file():
             raise InputError(f"{folder} holds no trained model: it has no {name}")
-    description = read_json(folder / CONFIG)
+    kind, config = read_description(folder)
     try:
-        if description["format_version"] != FORMAT_VERSION:
-            raise InputError(
-                f"{folder} has format version {description['format_version']}, and this rcnn_ops "
-                f"reads version {FORMAT_VERSION}; upgrade it"
-            )
-        model = MODELS[description["model"]](pretrained=False, **description["config"])
+        model = MODELS[kind](pretrained=False, **dataclasses.asdict(config))
         model.load_state_dict(read_tensors(folder / WEIGHTS))
-    except (KeyError, TypeError, RuntimeError) as error:
+    except (TypeError, RuntimeError) as error:
         raise InputError(f"{folder / CONFIG} does not describe its weights: {error!r}") from error
+    model.trained_on = trained_on(folder / WEIGHTS)
+    if not config.true_feature_axes:
+        logger.warning("%s uses few of its backbone's features; a new run would use all", folder)
     return model
 
 
-def load(run: str | Path, device: str | None = None, precision: str = "auto") -> Detector:
+def load(
+    run: str | Path,
+    device: str | None = None,
+    precision: str = "auto",
+    *,
+    max_detections: int | None = None,
+) -> Detector:
     """The detector in a folder, ready to detect. Loading runs no stored code and downloads nothing.
 
     The name "fasterrcnn_resnet50_fpn" instead fetches torchvision's COCO weights.
+    `max_detections` replaces the stored limit for an image, and raises those on proposals to suit.
     """
     by_name = str(run) == torchvision_weights.NAME and not Path(run).exists()
     model = _torchvision_model() if by_name else _stored_model(Path(run))
     model.precision = precision
+    if max_detections is not None:
+        for name, value in model.config.limits_for(max_detections).items():
+            setattr(model.config, name, value)
     return model.to(choose_device(device)).eval()

@@ -1,5 +1,6 @@
 """Scores a detector on labelled photos."""
 
+import dataclasses
 import logging
 from pathlib import Path
 from statistics import fmean
@@ -10,16 +11,42 @@ from tqdm import tqdm
 
 from rcnn_ops.data import Dataset, LabelledImage, read_dataset
 from rcnn_ops.data.examples import load_example
-from rcnn_ops.engine import metrics, plots
+from rcnn_ops.engine import metrics, plots, storage, unseen
+from rcnn_ops.engine.image_ids import ImageId, ids_of_dataset
+from rcnn_ops.engine.text import report_dataset
 from rcnn_ops.errors import InputError
+from rcnn_ops.files import Dispensable
 from rcnn_ops.models import Detector
 
 logger = logging.getLogger(__name__)
 
 
+@dataclasses.dataclass
+class Evaluation:
+    """The scores, and what their files are made from, so that no failed write loses them."""
+
+    dataset: Dataset
+    image_ids: list[ImageId]
+    detections: list[metrics.Found]
+    curves: dict[int, metrics.Curve]
+    scores: dict[str, Any]
+
+    def plot(self, path: str | Path) -> None:
+        plots.plot_precision_recall(self.curves, self.dataset.class_names, Path(path))
+
+    def write_results(self, path: str | Path) -> None:
+        category_ids = self.dataset.category_ids
+        rows = [
+            {"image_id": image_id, "category_id": category_ids[label - 1], "bbox": box, "score": x}
+            for image_id, found in zip(self.image_ids, self.detections, strict=True)
+            for box, label, x in metrics.coco_rows(found)
+        ]
+        storage.write_json(Path(path), rows)
+
+
 @torch.no_grad()
 def _detect(model: Detector, image: LabelledImage) -> metrics.Found:
-    pixels, _, proposals = load_example(image, model.search_boxes)
+    pixels, _, proposals = load_example(image, model.search_boxes, model.config.tile_size)
     (found,) = model.eval()(
         [pixels], proposals=[proposals] if model.uses_selective_search else None
     )
@@ -27,13 +54,13 @@ def _detect(model: Detector, image: LabelledImage) -> metrics.Found:
 
 
 def score(
-    dataset: Dataset, detections: list[metrics.Found], plot: str | Path | None = None
-) -> dict[str, Any]:
-    """The figures of `evaluate`, for detections that carry the dataset's labels."""
+    dataset: Dataset, detections: list[metrics.Found]
+) -> tuple[dict[str, Any], dict[int, metrics.Curve]]:
+    """The figures of `evaluate`, and the curves by label. Detections have the dataset's labels."""
     curves = metrics.voc_curves(dataset.images, detections)
     if not curves:
-        raise InputError("every box is difficult or a crowd, so there is nothing to score")
-    summary, ap_by_label = metrics.coco_ap(dataset.images, detections, len(dataset.class_names))
+        raise InputError("these images have no boxes but difficult ones or crowds to score")
+    summary, ap_by_label = metrics.coco_ap(dataset.images, detections)
     classes = {
         dataset.class_names[label - 1]: {
             "AP": ap_by_label[label],
@@ -44,12 +71,107 @@ def score(
     }
     for key in ("VOC_all_point", "VOC_11_point"):
         summary[key] = fmean(own[key] for own in classes.values())
-    if plot:
-        named = zip(classes.items(), curves.values(), strict=True)
-        plots.plot_precision_recall(
-            [(f"{n}: {own['VOC_all_point']:.3f}", *curve) for (n, own), curve in named], Path(plot)
+    return summary | {"classes": classes}, curves
+
+
+def _translation(model: Detector, dataset: Dataset) -> torch.Tensor:
+    """From the model's labels to the dataset's, or to 0."""
+    own_names, names = model.config.class_names, dataset.class_names
+    unknown = [name for name in names if name not in own_names]
+    if len(unknown) == len(names):
+        raise InputError(
+            f"the model's classes {list(own_names)} include none of the data's, {names}"
         )
-    return summary | {"classes": classes}
+    if unknown:
+        logger.warning("The model does not know %s; any objects of theirs score 0", unknown)
+    labels = {name: label for label, name in enumerate(names, 1)}
+    return torch.tensor([0, *(labels.get(name, 0) for name in own_names)])
+
+
+def _images_to_score(model: Detector, dataset: Dataset, is_named: bool) -> tuple[list[bool], int]:
+    """Whether each is scored, and how many of all the model was trained on."""
+    seen = unseen.which_were_seen(model, dataset)
+    if is_named:
+        if any(seen):
+            logger.warning("The model was trained on %d of these images", sum(seen))
+        return [True] * len(seen), sum(seen)
+    if all(seen):
+        raise InputError(
+            f"the model was trained on all {len(seen):,} of these images, so their score says "
+            "nothing of new ones. Give it others, or pass --split all to score them anyway"
+        )
+    if any(seen):
+        logger.info(
+            "Scoring %d images, and leaving out %d that the model was trained on",
+            len(seen) - sum(seen),
+            sum(seen),
+        )
+    return [not one for one in seen], sum(seen)
+
+
+def _check_results_file(path: Path) -> None:
+    """Earlier results may be replaced, but not labels or anything else."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    try:
+        rows = storage.read_json(path)
+    except InputError:
+        rows = None
+    if not (isinstance(rows, list) and all(isinstance(x, dict) and "score" in x for x in rows)):
+        raise InputError(f"{path} exists and holds no COCO results; choose another --results")
+
+
+def assess(
+    model: Detector,
+    data: str | Path | Dataset,
+    split: str | None = None,
+    labels: str | None = None,
+    results: str | Path | None = None,
+) -> Evaluation:
+    """All of `evaluate` but the writing."""
+    if results:
+        _check_results_file(Path(results))
+    if isinstance(data, Dataset):
+        dataset, is_named = data, bool(split or data.split)
+    else:
+        dataset, is_named = read_dataset(data, split, labels, ("test", "val")), bool(split)
+    report_dataset(dataset)
+    translation = _translation(model, dataset)
+    is_scored, seen = _images_to_score(model, dataset, is_named)
+    pairs = [
+        (image_id, image)
+        for image_id, image, chosen in zip(
+            ids_of_dataset(dataset), dataset.images, is_scored, strict=True
+        )
+        if chosen
+    ]
+    if dataset.images[0].image_id is not None:  # pycocotools ranks equal scores in this order
+        pairs.sort(key=lambda pair: (isinstance(pair[0], str), pair[0]))
+    dataset = dataclasses.replace(dataset, images=[image for _, image in pairs])
+    most, limit = max(len(image.boxes) for image in dataset.images), model.config.max_detections
+    if most > limit:
+        logger.warning(
+            "An image has %d objects, and the model finds up to %d; see --max-detections",
+            most,
+            limit,
+        )
+
+    detections = []
+    for image in tqdm(dataset.images, "Evaluating", leave=False, disable=None):
+        found = _detect(model, image)
+        found["labels"] = translation[found["labels"]]
+        detections.append({key: value[found["labels"] > 0] for key, value in found.items()})
+    scores, curves = score(dataset, detections)
+    image_ids = [image_id for image_id, _ in pairs]
+    scores |= {
+        "images": len(pairs),
+        "training_images_scored": seen if is_named else 0,
+        "training_images_left_out": 0 if is_named else seen,
+        "max_detections": limit,
+    }
+    if results:
+        scores["image_ids"] = image_ids
+    return Evaluation(dataset, image_ids, detections, curves, scores)
 
 
 def evaluate(
@@ -59,30 +181,23 @@ def evaluate(
     split: str | None = None,
     labels: str | None = None,
     plot: str | Path | None = None,
+    results: str | Path | None = None,
 ) -> dict[str, Any]:
     """COCO's `AP`, `AP50`, `AP75` and AP by size, VOC's mAP at IoU 0.5, and both by class.
 
-    Classes are matched by name; one that the model lacks scores 0. `split` is by default "test" or
-    "val". `plot` is a file for the precision-recall curves.
+    Classes are matched by name; one that the model lacks scores 0.
+
+    Args:
+        split: by default "test" or "val", or else everything, less the images that the model was
+            trained on. A split that is named, or "all", is scored whole.
+        plot: a file for the precision-recall curves. The scores are returned even if it fails.
+        results: a file for the detections in COCO's results format, with the dataset's own ids.
+            The scores then list the `image_ids` that they are for.
     """
-    dataset = (
-        data if isinstance(data, Dataset) else read_dataset(data, split, labels, ("test", "val"))
-    )
-    logger.info(dataset.summary())
-    own_names, names = model.config.class_names, dataset.class_names
-    unknown = [name for name in names if name not in own_names]
-    if len(unknown) == len(names):
-        raise InputError(
-            f"the model's classes {list(own_names)} include none of the data's, {names}"
-        )
-    if unknown:
-        logger.warning("The model does not know %s; any objects of theirs score 0", unknown)
-    translation = torch.tensor(
-        [0] + [names.index(name) + 1 if name in names else 0 for name in own_names]
-    )
-    detections = []
-    for image in tqdm(dataset.images, "Evaluating", leave=False, disable=None):
-        found = _detect(model, image)
-        found["labels"] = translation[found["labels"]]
-        detections.append({key: value[found["labels"] > 0] for key, value in found.items()})
-    return score(dataset, detections, plot)
+    evaluation = assess(model, data, split, labels, results)
+    if results:
+        evaluation.write_results(results)
+    if plot:
+        with Dispensable("the precision-recall curves"):
+            evaluation.plot(plot)
+    return evaluation.scores

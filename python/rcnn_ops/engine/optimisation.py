@@ -1,21 +1,23 @@
 """The gradient-descent loop: AdamW, with a warm-up and a cosine that fits the steps or the time."""
 
+import collections
 import contextlib
 import itertools
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm import tqdm
 
 from rcnn_ops.data import Dataset
-from rcnn_ops.data.examples import TrainingExamples, shuffled_keys
+from rcnn_ops.data.examples import Example, load_example, shuffled_keys
 from rcnn_ops.engine.devices import agree, rank_and_count
+from rcnn_ops.engine.interrupts import deferred_interrupts
 from rcnn_ops.engine.run_folder import RunFolder
 from rcnn_ops.errors import InputError
 from rcnn_ops.models import Detector
@@ -39,37 +41,29 @@ class Recipe:
     pretrained: bool
 
 
-@contextlib.contextmanager
-def _deferred_interrupts() -> Iterator[threading.Event]:
-    """Lets Ctrl-C and a polite kill wait until the step is done and saved."""
-    interrupted = threading.Event()
-    in_main = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    before = {number: signal.signal(number, lambda *_: interrupted.set()) for number in signals}
-    try:
-        yield interrupted
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def _batches(model: Detector, dataset: Dataset, recipe: Recipe, step: int) -> Iterator[Any]:
+def _batches(
+    model: Detector, dataset: Dataset, recipe: Recipe, step: int
+) -> Generator[tuple[list[Example], list[Path]], None, None]:
+    """Read ahead by threads. Worker processes would die of a signal to the whole process group,
+    and take this one with them before it has saved."""
     rank, processes = rank_and_count()
-    config = model.config
-    keys = shuffled_keys(
-        len(dataset.images), recipe.flip, recipe.seed, step * recipe.batch_size * processes
+    config, size = model.config, recipe.batch_size
+    keys = shuffled_keys(len(dataset.images), recipe.flip, recipe.seed, step * size * processes)
+    least_side = (
+        None if config.tile_size else math.ceil(config.min_size * (1 + config.scale_jitter))
     )
-    own_keys, keys_to_report = itertools.tee(itertools.islice(keys, rank, None, processes))
-    least_side = math.ceil(config.min_size * (1 + config.scale_jitter))
-    loader = torch.utils.data.DataLoader(
-        TrainingExamples(dataset, model.search_boxes, least_side),
-        recipe.batch_size,
-        sampler=own_keys,
-        collate_fn=list,
-        num_workers=min(torch.get_num_threads(), 8) if model.mean.is_cuda else 0,
-    )
-    for examples in loader:
-        yield examples, [dataset.images[next(keys_to_report)[0]].path for _ in examples]
+    threads = min(torch.get_num_threads(), 8) if model.mean.is_cuda else 1
+    pending: collections.deque[tuple[Future[Example], Path]] = collections.deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for index, flip in itertools.islice(keys, rank, None, processes):
+            image = dataset.images[index]
+            example = pool.submit(
+                load_example, image, model.search_boxes, config.tile_size, least_side, flip
+            )
+            pending.append((example, image.path))
+            if len(pending) == size + max(size, 2 * threads):
+                batch = [pending.popleft() for _ in range(size)]
+                yield [example.result() for example, _ in batch], [path for _, path in batch]
 
 
 def _optimizer(model: Detector, pretrained: bool) -> torch.optim.Optimizer:
@@ -96,7 +90,8 @@ def _take_step(
         if not math.isfinite(value):
             raise InputError(
                 f"{name} is {value} at step {step + 1}, on {', '.join(map(str, paths))}. "
-                "Training has diverged; try a lower --learning-rate"
+                "Training has diverged; try a lower --learning-rate, with another --out if this "
+                "one holds a model"
             )
     if norm > _LARGEST_GRADIENT_NORM:  # most steps are spared this pass over the gradients
         torch.nn.utils.clip_grads_with_norm_(model.parameters(), _LARGEST_GRADIENT_NORM, norm)
@@ -105,9 +100,14 @@ def _take_step(
 
 
 def optimise(
-    model: Detector, dataset: Dataset, recipe: Recipe, run: RunFolder, seconds: float | None
+    model: Detector,
+    dataset: Dataset,
+    recipe: Recipe,
+    run: RunFolder,
+    seconds: float | None,
+    has_unused_parameters: bool,
 ) -> None:
-    """Trains from where `run` stopped, for `recipe.epochs` or for `seconds` in all."""
+    """Trains from where `run` stopped, for `recipe.epochs` or for `seconds` in all, and saves."""
     rank, processes = rank_and_count()
     optimizer = _optimizer(model, recipe.pretrained)
     clock = (
@@ -117,12 +117,21 @@ def optimise(
     )
     step, progress = int(clock["step"]), clock["progress"]
     steps = math.ceil((recipe.epochs or 0) * len(dataset.images) / (recipe.batch_size * processes))
-    if progress >= 1 or recipe.epochs == 0:
+    agree(model.mean.device, step)  # all have read the state before the first may delete it
+    if recipe.epochs == 0:
+        return
+    if progress >= 1:
+        if rank == 0:
+            run.publish(model)  # the last attempt may have ended between the state and the model
         return
     if rank == 0:
         run.cut_log(step)
     model.train()
-    runner = torch.nn.parallel.DistributedDataParallel(model) if processes > 1 else model
+    runner: torch.nn.Module = model
+    if processes > 1:
+        runner = torch.nn.parallel.DistributedDataParallel(
+            model, find_unused_parameters=has_unused_parameters
+        )
     started, recent = time.monotonic() - clock["seconds"], []
     bar = tqdm(
         desc="Training",
@@ -131,8 +140,9 @@ def optimise(
         disable=None if rank == 0 else True,
         bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
     )
-    with bar, _deferred_interrupts() as interrupted:
-        for examples, paths in _batches(model, dataset, recipe, step):
+    batches = _batches(model, dataset, recipe, step)
+    with bar, contextlib.closing(batches), deferred_interrupts() as interrupted:
+        for examples, paths in batches:
             torch.manual_seed(
                 (recipe.seed << 32) + step * processes + rank
             )  # the same after a resume

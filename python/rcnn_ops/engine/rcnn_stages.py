@@ -4,6 +4,7 @@ Features are written to disk, an image at a time, and each later stage streams t
 stage leaves its result there too, so that a stopped run does not repeat it.
 """
 
+import contextlib
 import itertools
 import shutil
 import time
@@ -23,7 +24,10 @@ from tqdm import tqdm
 from rcnn_ops.data import Dataset, LabelledImage
 from rcnn_ops.data.examples import load_example
 from rcnn_ops.engine import checkpoint, storage
-from rcnn_ops.models import RCNN
+from rcnn_ops.engine.run_folder import RunFolder
+from rcnn_ops.errors import InputError
+from rcnn_ops.files import Dispensable
+from rcnn_ops.models import RCNN, tiling
 from rcnn_ops.models.targets import lies_in
 from rcnn_ops.ops.box_iou import box_iou
 from rcnn_ops.ops.decode_boxes import encode_boxes
@@ -37,10 +41,22 @@ _MOST_VALUES = 50_000_000
 """In the positives, the negatives or the regression rows of all classes: it bounds memory."""
 
 
+def _features(model: RCNN, pixels: Tensor, boxes: Tensor, layers: set[str]) -> Rows:
+    """Of each box, in the view of the image that owns it."""
+    views, chunks = tiling.views_of(pixels, model.config), []
+    for view in range(len(views)):
+        batch = model.eval().prepare([views.crop(view, pixels)], [views.own_boxes(view, boxes)])
+        assert batch.proposals is not None
+        for chunk in model.features(batch, 0, batch.proposals[0]):
+            chunks.append({name: chunk[name].cpu().bfloat16() for name in layers})
+    places = views.owners(boxes).argsort(stable=True).argsort()
+    return {name: torch.cat([chunk[name] for chunk in chunks])[places] for name in layers}
+
+
 @torch.no_grad()
 def _describe(model: RCNN, image: LabelledImage, layers: Sequence[str]) -> Rows:
     """One row per object, then per proposal. The "close/" rows train the regressors."""
-    pixels, target, proposals = load_example(image, model.search_boxes)
+    pixels, target, proposals = load_example(image, model.search_boxes, model.config.tile_size)
     ignored = target["iscrowd"]
     truths, labels = target["boxes"][~ignored], target["labels"][~ignored]
     boxes = torch.cat([truths, proposals[~lies_in(proposals, target["boxes"][ignored])]])
@@ -50,13 +66,7 @@ def _describe(model: RCNN, image: LabelledImage, layers: Sequence[str]) -> Rows:
     best, nearest = overlaps.max(1)
     close = best >= 0.6
 
-    batch = model.eval().prepare([pixels], [boxes])
-    assert batch.proposals is not None
-    chunks = list(model.features(batch, 0, batch.proposals[0]))
-    features = {
-        name: torch.cat([chunk[name] for chunk in chunks]).cpu().bfloat16()
-        for name in {*layers, "pool5"}
-    }
+    features = _features(model, pixels, boxes, {*layers, "pool5"})
     return {name: features[name] for name in layers} | {
         "labels": labels,
         "overlaps": overlaps[:, :-1],
@@ -77,21 +87,30 @@ def estimate_seconds(model: RCNN, dataset: Dataset) -> float:
 
 
 class FeatureCache:
+    """What is damaged or could not be written is worked out again when it is needed."""
+
     def __init__(self, model: RCNN, dataset: Dataset, folder: Path, layers: Sequence[str]) -> None:
-        self.paths = [folder / f"{index}.safetensors" for index in range(len(dataset.images))]
-        for path, image in zip(
-            tqdm(self.paths, "Features", leave=False, disable=None), dataset.images, strict=True
+        self.model, self.images, self.layers = model, dataset.images, layers
+        self.paths = [folder / f"{index}.safetensors" for index in range(len(self.images))]
+        self.writing = Dispensable("a cache of features, which is slower")
+        for index in tqdm(range(len(self.paths)), "Features", leave=False, disable=None):
+            self._read(index, ["labels"])
+
+    def _read(self, index: int, names: Sequence[str]) -> list[Tensor]:
+        with (
+            contextlib.suppress(OSError, safetensors.SafetensorError),
+            safetensors.safe_open(self.paths[index], "pt") as file,
         ):
-            if not path.exists():
-                storage.write_tensors(path, _describe(model, image, layers))
+            return [file.get_tensor(name) for name in names]
+        rows = _describe(self.model, self.images[index], self.layers)
+        with self.writing:
+            storage.write_tensors(self.paths[index], rows)
+        return [rows[name] for name in names]
 
     def stream(self, *names: str) -> Iterator[list[Tensor]]:
         """Those tensors of each image, in a shuffled order: datasets are often sorted by class."""
-        for index in np.random.default_rng(0).permutation(len(self.paths)):
-            with safetensors.safe_open(self.paths[index], "pt") as file:
-                yield [
-                    x.float() if x.is_floating_point() else x for x in map(file.get_tensor, names)
-                ]
+        for index in np.random.default_rng(0).permutation(len(self.paths)).tolist():
+            yield [x.float() if x.is_floating_point() else x for x in self._read(index, names)]
 
     def scale_of(self, name: str) -> float:
         """What gives the rows the mean norm at which the paper's constants hold."""
@@ -189,9 +208,9 @@ def fit_regressors(cache: FeatureCache, classes: int, width: int) -> Rows:
     return {"weight": weight.flatten(0, 1), "bias": bias.flatten()}
 
 
-def fit(model: RCNN, dataset: Dataset, run: Path) -> None:
+def fit(model: RCNN, dataset: Dataset, run: RunFolder) -> None:
     """Fits the SVMs and the regressors, and saves the whole model."""
-    config, folder = model.config, run / "features"
+    config, folder = model.config, run.features
     classes = len(config.class_names)
     cache = FeatureCache(model, dataset, folder, [config.feature_layer])
     stages: dict[str, Callable[[int], Rows]] = {
@@ -202,9 +221,17 @@ def fit(model: RCNN, dataset: Dataset, run: Path) -> None:
     }
     for name, stage in stages.items():
         layer, result = getattr(model, name), folder / f"{name}.safetensors"
-        if not result.exists():
-            storage.write_tensors(result, stage(layer.in_features))
-        layer.load_state_dict(storage.read_tensors(result))
+        try:
+            weights = storage.read_tensors(result)
+        except (OSError, InputError):
+            weights = stage(layer.in_features)
+            with cache.writing:
+                storage.write_tensors(result, weights)
+        layer.load_state_dict(weights)
     model.has_svms.fill_(True)
-    checkpoint.save(model, run)
-    shutil.rmtree(folder)
+    try:
+        checkpoint.save(model, run.path)
+    except OSError:  # the cache may have taken the room that the model needs
+        shutil.rmtree(folder, ignore_errors=True)
+        checkpoint.save(model, run.path)
+    shutil.rmtree(folder, ignore_errors=True)

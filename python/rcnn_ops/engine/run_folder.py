@@ -4,48 +4,73 @@ import contextlib
 import fcntl
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from rcnn_ops.engine import checkpoint, plots, storage
+from rcnn_ops.data import Dataset
+from rcnn_ops.engine import checkpoint, plots, storage, unseen
 from rcnn_ops.errors import InputError
-from rcnn_ops.files import written_atomically
+from rcnn_ops.files import Dispensable, written_atomically
 from rcnn_ops.models import Detector
+
+_IN_EVERY_RECORD = {"model", "settings", "data"}
+
+
+def _first_difference(record: dict[str, Any], identity: dict[str, Any]) -> str | None:
+    as_stored = json.loads(json.dumps(identity))
+    return next((key for key, value in as_stored.items() if record.get(key) != value), None)
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.record, self.state, self.log = (
-            path / "run.json",
-            path / "resume.safetensors",
-            path / "log.jsonl",
-        )
+        self.record, self.state = path / checkpoint.RUN_RECORD, path / "resume.safetensors"
+        self.description, self.weights = path / checkpoint.CONFIG, path / checkpoint.WEIGHTS
+        self.log, self.plot = path / "log.jsonl", path / "losses.png"
+        self.features = path / "features"
+        self._logging, self._plotting = Dispensable("the log"), Dispensable("the plot of losses")
+
+    @property
+    def holds_weights(self) -> bool:
+        return self.state.exists() or self.weights.exists()
+
+    def began_on_all_of(self, dataset: Dataset) -> bool:
+        """Whether the stored run set nothing aside, as is so of any that names no images."""
+        if self.state.exists() and "trained_on" not in storage.read_notes(self.state):
+            return True
+        return self.holds_weights and self.read_record()["data"] == unseen.fingerprint(dataset)
+
+    def read_record(self) -> dict[str, Any]:
+        """Empty if the folder is new or empty."""
+        record = storage.read_json(self.record) if self.record.exists() else None
+        if isinstance(record, dict) and record.keys() >= _IN_EVERY_RECORD:
+            return record
+        if self.path.exists() and (not self.path.is_dir() or any(self.path.glob("[!.]*"))):
+            raise InputError(f"{self.path} exists and is not a training run; choose another --out")
+        return {}
 
     def check(self, identity: dict[str, Any]) -> None:
-        """The folder must be new, empty, or hold this very run, unfinished."""
-        if not self.record.exists():
-            if self.path.exists() and (not self.path.is_dir() or any(self.path.glob("[!.]*"))):
-                raise InputError(
-                    f"{self.path} exists and is not a training run; choose another --out"
-                )
-            return
-        record = storage.read_json(self.record)
-        if record.get("finished"):
+        """The folder must be new, empty, or hold a run that saved nothing, or this very run."""
+        record = self.read_record()
+        if record.get("finished") and not self.state.exists():  # which is deleted last
             raise InputError(f"{self.path} holds a finished run; choose another --out")
-        for key, value in json.loads(json.dumps(identity)).items():
-            if record.get(key) != value:
-                raise InputError(
-                    f"{self.path} holds another run, whose {key} is {record.get(key)}, "
-                    f"not {value}; repeat its command to resume it, or choose another --out"
-                )
+        if self.holds_weights and (key := _first_difference(record, identity)):
+            hint = ", pass --allow-new-data to go on with this data" if key == "data" else ""
+            raise InputError(
+                f"{self.path} holds another run, whose {key} is {record.get(key)}, not "
+                f"{identity[key]}; repeat its command to resume it{hint}, or choose another --out"
+            )
 
     @contextlib.contextmanager
-    def claimed(self, identity: dict[str, Any]) -> Iterator[None]:
-        """Keeps other processes out, and marks the run finished if the block completes."""
+    def claimed(self, identity: dict[str, Any], allow_new_data: bool = False) -> Iterator[None]:
+        """Keeps other processes out, and marks the run finished if the block completes.
+
+        By then the block must have saved the model.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         handle = os.open(self.path, os.O_RDONLY)
         try:
@@ -53,9 +78,8 @@ class RunFolder:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError as error:
                 raise InputError(f"another process is training in {self.path}") from error
-            self.check(identity)
-            for leftover in self.path.glob(".partial-*"):
-                leftover.unlink()
+            self.check({k: x for k, x in identity.items() if k != "data" or not allow_new_data})
+            self._clear_for(identity)
             storage.write_json(self.record, identity)
             yield
             storage.write_json(self.record, identity | {"finished": True})
@@ -63,18 +87,35 @@ class RunFolder:
         finally:
             os.close(handle)
 
+    def _clear_for(self, identity: dict[str, Any]) -> None:
+        """Deletes what an earlier attempt left that is of no use to this one."""
+        record, leftovers = self.read_record(), list(self.path.glob(".partial-*"))
+        if record and not self.holds_weights:
+            leftovers += [self.description, self.log, self.plot]
+        for leftover in leftovers:
+            leftover.unlink(missing_ok=True)
+        is_other = _first_difference(record, identity)
+        if record.get("model") == "rcnn" and is_other and self.features.exists():
+            shutil.rmtree(self.features)
+
     def append_to_log(self, entry: dict[str, float]) -> None:
-        with self.log.open("a") as file:
+        with self._logging, self.log.open("a") as file:
             file.write(json.dumps(entry) + "\n")
 
     def read_log(self) -> list[dict[str, float]]:
-        lines = self.log.read_text().splitlines() if self.log.exists() else []
-        return [json.loads(line) for line in lines if line.endswith("}")]  # a kill may cut the last
+        """The lines that are whole."""
+        entries = []
+        for line in self.log.read_bytes().splitlines() if self.log.is_file() else []:
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                entry = json.loads(line)
+                if entry["step"] > 0 and all(type(x) in (int, float) for x in entry.values()):
+                    entries.append(entry)
+        return entries
 
     def cut_log(self, step: int) -> None:
         """Drops the steps that were lost with the process that took them."""
-        entries = [entry for entry in self.read_log() if entry["step"] <= step]
-        with written_atomically(self.log) as temporary:
+        with self._logging, written_atomically(self.log) as temporary:
+            entries = [entry for entry in self.read_log() if entry["step"] <= step]
             temporary.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
 
     def save(
@@ -87,9 +128,15 @@ class RunFolder:
         tensors |= {
             f"clock/{name}": torch.tensor(x, dtype=torch.float64) for name, x in clock.items()
         }
-        storage.write_tensors(self.state, tensors)
+        storage.write_tensors(self.state, tensors, checkpoint.notes_of(model))
+        self.publish(model)
+
+    def publish(self, model: Detector) -> None:
+        """Writes what the user takes from the folder."""
         checkpoint.save(model, self.path)
-        plots.plot_losses(self.read_log(), self.path / "losses.png")
+        with self._plotting:
+            if log := self.read_log():
+                plots.plot_losses(log, self.plot)
 
     def restore(self, model: Detector, optimizer: torch.optim.Optimizer) -> dict[str, float]:
         """Returns the clock that `save` was given."""
@@ -97,7 +144,10 @@ class RunFolder:
         for key, tensor in storage.read_tensors(self.state).items():
             part, _, name = key.partition("/")
             parts[part][name] = tensor
-        model.load_state_dict(parts["model"])
+        try:
+            model.load_state_dict(parts["model"])
+        except RuntimeError as error:
+            raise InputError(f"{self.state} is of another model; choose another --out") from error
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         state: dict[int, dict[str, Any]] = {}
         for key, tensor in parts["optimizer"].items():

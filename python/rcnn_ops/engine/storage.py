@@ -24,11 +24,23 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is damaged: {error}") from error
 
 
-def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
+def write_tensors(
+    path: Path, tensors: dict[str, Tensor], notes: dict[str, str] | None = None
+) -> None:
     with written_atomically(path) as temporary:
         temporary.write_bytes(
-            safetensors.torch.save({k: x.cpu().contiguous() for k, x in tensors.items()})
+            safetensors.torch.save({k: x.cpu().contiguous() for k, x in tensors.items()}, notes)
         )
+
+
+def read_notes(path: Path) -> dict[str, str]:
+    """The strings that `write_tensors` stored beside the tensors."""
+    with path.open("rb") as file:  # the library's own reader takes only UTF-8 paths
+        length = min(int.from_bytes(file.read(8), "little"), path.stat().st_size)
+        try:
+            return json.loads(file.read(length)).get("__metadata__") or {}
+        except ValueError as error:
+            raise InputError(f"{path} is damaged: {error}") from error
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

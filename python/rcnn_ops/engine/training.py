@@ -2,48 +2,30 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import logging
 import math
-import os
 import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from tqdm import tqdm
 
 from rcnn_ops.data import Dataset, read_dataset
 from rcnn_ops.data.proposals import cached_proposals
-from rcnn_ops.engine import rcnn_stages
+from rcnn_ops.engine import checkpoint, rcnn_stages, sizing, unseen
 from rcnn_ops.engine.devices import agree, choose_device, process_group, rank_and_count
 from rcnn_ops.engine.optimisation import Recipe, optimise
 from rcnn_ops.engine.run_folder import RunFolder
+from rcnn_ops.engine.text import report_dataset
+from rcnn_ops.engine.trial import try_a_step
 from rcnn_ops.errors import InputError
-from rcnn_ops.models import MODELS, RCNN, Detector
+from rcnn_ops.models import MODELS, RCNN, Detector, DetectorConfig
 from rcnn_ops.models.backbone import Pretrained
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_EPOCHS = 20
-
-
-def _image_size_for(dataset: Dataset) -> int:
-    """The least shorter side, from 320 to 800, at which 19 objects in 20 are 16 px or more."""
-    shares = [
-        np.sqrt((image.boxes[:, 2:] - image.boxes[:, :2]).prod(1)) / min(image.width, image.height)
-        for image in dataset.images
-    ]
-    return int(np.clip(round(16 / np.quantile(np.concatenate(shares), 0.05) / 32) * 32, 320, 800))
-
-
-def _fingerprint(dataset: Dataset) -> str:
-    """Tells datasets apart by their labels, wherever they have been moved."""
-    digest = hashlib.sha256(repr(dataset.class_names).encode())
-    for image in dataset.images:
-        digest.update(os.fsencode(image.path.name) + image.boxes.tobytes() + image.labels.tobytes())
-    return f"{len(dataset.images)} images ({digest.hexdigest()[:12]})"
 
 
 def _check(recipe: Recipe, model: str) -> None:
@@ -58,15 +40,40 @@ def _check(recipe: Recipe, model: str) -> None:
         raise InputError(f"seed is {recipe.seed}, expected from 0 to 2^31 - 1")
 
 
+def _with_classes_of(stored: DetectorConfig, dataset: Dataset, run: RunFolder) -> Dataset:
+    relabelled = unseen.with_classes(dataset, stored.class_names)
+    if relabelled is None:
+        raise InputError(
+            f"{run.path} holds another run, whose classes are {stored.class_names}, not "
+            f"{dataset.class_names}; choose another --out"
+        )
+    return relabelled
+
+
+def _without_a_tenth(dataset: Dataset, digests: list[str]) -> tuple[Dataset, list[str]]:
+    aside = unseen.a_tenth(dataset, digests)
+    kept = unseen.only(dataset, [digest not in aside for digest in digests])
+    count = len(dataset.images) - len(kept.images)
+    if rank_and_count()[0] == 0:
+        outcome = f"{count:,} images are" if count else "too few images for any to be"
+        logger.info("The data has no split; %s set aside for `evaluate`", outcome)
+    return kept, [digest for digest in digests if digest not in aside]
+
+
 def _run_stages(
-    model: Detector, dataset: Dataset, recipe: Recipe, run: RunFolder, started: float
+    model: Detector,
+    dataset: Dataset,
+    recipe: Recipe,
+    run: RunFolder,
+    started: float,
+    has_unused_parameters: bool,
 ) -> None:
     rank, processes = rank_and_count()
     if model.uses_selective_search:
         for image in tqdm(
             dataset.images[rank::processes], "Selective search", leave=False, disable=None
         ):
-            cached_proposals(image, model.search_boxes)
+            cached_proposals(image, model.search_boxes, model.config.tile_size)
     seconds = None
     if recipe.minutes:  # what the other stages leave, but a quarter at the least
         later = rcnn_stages.estimate_seconds(model, dataset) if isinstance(model, RCNN) else 0
@@ -74,9 +81,9 @@ def _run_stages(
             60 * recipe.minutes - (time.monotonic() - started) - later, 15 * recipe.minutes
         )
         (seconds,) = agree(model.mean.device, seconds)  # or each would follow its own schedule
-    optimise(model, dataset, recipe, run, seconds)
+    optimise(model, dataset, recipe, run, seconds, has_unused_parameters)
     if isinstance(model, RCNN) and rank == 0:
-        rcnn_stages.fit(model, dataset, run.path)
+        rcnn_stages.fit(model, dataset, run)
 
 
 def train(
@@ -95,18 +102,23 @@ def train(
     pretrained: Pretrained = True,
     device: str | None = None,
     precision: str = "auto",
+    allow_new_data: bool = False,
     **settings: Any,
 ) -> Detector:
     """Trains a detector into the folder `out`, or resumes the same run there, and returns it.
 
     Args:
-        data: what `read_dataset` takes, with `split` (by default "train") and `labels`.
+        data: what `read_dataset` takes, with `split` (by default "train") and `labels`. Of a
+            folder with no split, a tenth is set aside for `evaluate`, unless `split` is "all".
+            A `Dataset` is taken whole.
         epochs: 20 unless `minutes` is given. For R-CNN, 0 skips fine-tuning.
         minutes: fits the schedule to this much time.
         learning_rate: at its peak, for new layers. Pretrained ones get 4% of it.
         flip: mirror half of the images. Turn it off where left and right matter, as in text.
         pretrained: whether to fetch the backbone's weights from the hub, or a file that holds them.
-        settings: fields of `DetectorConfig`. `min_size` follows the objects' size by default.
+        allow_new_data: resume although images or boxes have changed.
+        settings: fields of `DetectorConfig`. By default `min_size` and `tile_size` follow the
+            objects' size, and `max_detections` and the proposals the most crowded image.
     """
     started = time.monotonic()
     if model not in MODELS:
@@ -132,18 +144,34 @@ def train(
             if isinstance(data, Dataset)
             else read_dataset(data, split, labels, ("train", "trainval"))
         )
-        identity["data"] = _fingerprint(dataset)
         if rank == 0:
-            logger.info(dataset.summary() + (". Resuming" if run.state.exists() else ""))
-        settings.setdefault("min_size", _image_size_for(dataset))
-        settings.setdefault("max_size", round(1.7 * settings["min_size"]))
-        settings = MODELS[model].with_defaults(settings, pretrained)
+            report_dataset(dataset)
+        is_resuming, stored = run.state.exists(), None
+        if run.holds_weights and run.description.exists():
+            _, stored = checkpoint.read_description(run.path)
+            dataset = _with_classes_of(stored, dataset, run)
+
+        digests = unseen.image_digests(dataset)
+        is_chosen = isinstance(data, Dataset) or split or dataset.has_splits
+        if not is_chosen and not run.began_on_all_of(dataset):
+            dataset, digests = _without_a_tenth(dataset, digests)
+        identity["data"] = unseen.fingerprint(dataset)
+        if not allow_new_data:
+            run.check(identity)
+
+        # A run keeps the settings that it began with, whatever would be chosen now.
+        config = stored or sizing.config_for(dataset, MODELS[model], pretrained, settings)
+        if rank == 0:
+            logger.info(sizing.summary(config) + (". Resuming" if is_resuming else ""))
         torch.manual_seed(seed)
-        weights = not run.state.exists() and pretrained  # resuming needs no download
-        detector = MODELS[model](
-            dataset.class_names, weights, category_ids=dataset.category_ids, **settings
-        )
+        weights = not is_resuming and pretrained  # resuming needs no download
+        detector = MODELS[model](pretrained=weights, **dataclasses.asdict(config)).to(own_device)
         detector.precision = precision
-        with run.claimed(identity) if rank == 0 else contextlib.nullcontext():
-            _run_stages(detector.to(own_device), dataset, recipe, run, started)
+        detector.trained_on = frozenset(digests)
+        if is_resuming:
+            detector.trained_on |= checkpoint.trained_on(run.state)
+        has_unused_parameters = try_a_step(detector, dataset)
+        agree(own_device, 0)  # all have looked at the folder before the first changes it
+        with run.claimed(identity, allow_new_data) if rank == 0 else contextlib.nullcontext():
+            _run_stages(detector, dataset, recipe, run, started, has_unused_parameters)
     return detector.eval()

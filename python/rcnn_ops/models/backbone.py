@@ -1,5 +1,8 @@
 """timm networks, with their batch norm folded away, as one map or a feature pyramid."""
 
+import contextlib
+import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +14,53 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from rcnn_ops.errors import InputError
 from rcnn_ops.models.config import DetectorConfig
+from rcnn_ops.models.weights_file import LoadReport
 
 Pretrained = bool | str | Path
 """Whether to fetch the backbone's weights from the hub, or a file that holds them."""
+
+
+@contextlib.contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """Puts any error in one line: the hub, the file formats and timm each have their own."""
+    try:
+        yield
+    except (InputError, MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"{what}: {textwrap.shorten(cause, 400)}") from error
 
 
 def create_network(name: str, pretrained: Pretrained, **options: Any) -> Any:
     # Only built-in names: timm would fetch the definition of an "hf-hub:" one.
     if not timm.is_model(name):
         raise InputError(f"backbone is {name!r}, expected a timm model such as 'resnet18.tv_in1k'")
-    if not isinstance(pretrained, bool):
-        if not Path(pretrained).is_file():
+    report, is_file = LoadReport(), not isinstance(pretrained, bool)
+    if is_file:
+        if not Path(str(pretrained)).is_file():
             raise InputError(f"the backbone's weights {pretrained} are not a file")
         options["pretrained_cfg_overlay"] = {"file": str(pretrained)}
-    try:
-        return timm.create_model(name, pretrained=bool(pretrained), **options)
-    except Exception as error:  # the hub, the file formats and timm each have their own
-        raise InputError(f"cannot load the backbone {name}: {error}") from error
+    with (
+        refusing(f"cannot load the backbone {name}"),
+        report.watching() if is_file else contextlib.nullcontext(),
+    ):
+        network = timm.create_model(name, pretrained=bool(pretrained), **options)
+    if misfit := report.misfit(network):
+        raise InputError(
+            f"the weights {pretrained} do not fit the backbone {name}: {misfit}. "
+            "Expected that timm model's own weights, not another's or a whole detector's"
+        )
+    return network
+
+
+def gives_channels_last(network: Any) -> bool:
+    return getattr(network, "output_fmt", "NCHW") == "NHWC"
+
+
+def channels_first(network: Any, maps: list[Tensor]) -> list[Tensor]:
+    """The network's maps as `[B, C, H, W]`."""
+    return [x.permute(0, 3, 1, 2) for x in maps] if gives_channels_last(network) else maps
 
 
 class _LayerTracer(fx.Tracer):
@@ -49,8 +82,12 @@ def fold_batch_norms(network: nn.Module) -> dict[str, str]:
     modules: dict[Any, Any] = dict(network.named_modules())
     if not any(isinstance(module, nn.BatchNorm2d) for module in modules.values()):
         return {}
+    try:
+        nodes = _LayerTracer().trace(network).nodes
+    except Exception:  # its code depends on the input's size; the norms stay, frozen
+        return {}
     pairs = {}
-    for node in _LayerTracer().trace(network).nodes:
+    for node in nodes:
         if node.op != "call_module" or not isinstance(modules[node.target], nn.BatchNorm2d):
             continue
         source, norm = node.all_input_nodes[0], modules[node.target]
@@ -95,7 +132,6 @@ class Backbone(nn.Module):
         self.folded_norms = fold_batch_norms(self.body) if config.frozen_norm else {}
         if config.frozen_norm:
             freeze_early_layers(self.body, stages)
-        self.gives_channels_last = getattr(self.body, "output_fmt", "NCHW") == "NHWC"
 
         widths = self.body.feature_info.channels()
         self.channels = config.channels if config.has_pyramid else widths[0]
@@ -108,7 +144,7 @@ class Backbone(nn.Module):
             nn.init.zeros_(layer.bias)
 
     def forward(self, batch: Tensor) -> list[Tensor]:
-        maps = [x.permute(0, 3, 1, 2) if self.gives_channels_last else x for x in self.body(batch)]
+        maps = channels_first(self.body, self.body(batch))
         if not self.lateral:
             return maps
         maps = [lateral(x) for lateral, x in zip(self.lateral, maps, strict=True)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rcnn_ops.choices import FEATURE_LAYERS
 from rcnn_ops.errors import InputError
@@ -27,6 +28,8 @@ class DetectorConfig:
     antialias: bool = True
     scale_jitter: float = 0.2
     """In training, the size varies by this share each way."""
+    tile_size: int = 0
+    """If not 0, a larger image is cut into overlapping tiles of this side, before any resizing."""
 
     strides: Sequence[int] = (8, 16, 32)
     """The backbone's maps. Several make a pyramid, with RoIAlign; one is used with RoIPool."""
@@ -58,6 +61,8 @@ class DetectorConfig:
     feature_layer: str = "fc7"
     svm_overlap: float = 0.3
     """An SVM's negatives overlap its objects less than this."""
+    true_feature_axes: bool = True
+    """If not, a channels-last backbone's maps are read as channels-first, as some weights need."""
 
     def __post_init__(self) -> None:
         if isinstance(self.class_names, str) or not self.class_names:
@@ -73,6 +78,8 @@ class DetectorConfig:
             raise InputError(f"warp is {self.warp!r}, expected one of {WARPS}")
         if self.search_boxes < 1:
             raise InputError(f"search_boxes is {self.search_boxes}, expected at least 1")
+        if self.tile_size and self.tile_size < 32:
+            raise InputError(f"tile_size is {self.tile_size}, expected 0, or at least 32")
         if not 0 < self.svm_overlap <= 1:
             raise InputError(f"svm_overlap is {self.svm_overlap}, expected above 0 and at most 1")
         if not self.strides or list(self.strides) != [
@@ -93,6 +100,25 @@ class DetectorConfig:
     @property
     def anchor_strides(self) -> list[int]:
         return [*self.strides, 2 * self.strides[-1]] if self.has_pyramid else [*self.strides]
+
+    def limits_for(self, max_detections: int) -> dict[str, Any]:
+        """The settings that let an image have this many detections, with enough proposals."""
+        if not 1 <= max_detections <= 1_000_000:
+            raise InputError(f"max_detections is {max_detections}, expected from 1 to 1,000,000")
+        if max_detections <= self.max_detections:
+            return {"max_detections": max_detections}
+
+        def at_least(counts: Sequence[int], per_detection: Sequence[int]) -> list[int]:
+            pairs = zip(counts, per_detection, strict=True)
+            return [max(count, each * max_detections) for count, each in pairs]
+
+        # These are the ratios of the defaults.
+        return {
+            "max_detections": max_detections,
+            "train_proposals": at_least(self.train_proposals, (10, 5)),
+            "test_proposals": at_least(self.test_proposals, (10, 3)),
+            "search_boxes": max(self.search_boxes, 3 * max_detections),
+        }
 
     def scale_for(self, height: int, width: int) -> float:
         return min(self.min_size / min(height, width), self.max_size / max(height, width))

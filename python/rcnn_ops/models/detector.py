@@ -1,6 +1,7 @@
 """What every detector does around its network: resizing, precision, and torchvision's interface."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,16 +11,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from rcnn_ops import tiles
 from rcnn_ops._torch_private import cpu_has_bfloat16
 from rcnn_ops.choices import PRECISIONS
 from rcnn_ops.errors import InputError
+from rcnn_ops.models import tiling
 from rcnn_ops.models.backbone import Pretrained
 from rcnn_ops.models.config import DetectorConfig
 from rcnn_ops.ops.postprocess_detections import Detections, postprocess_detections
-from rcnn_ops.ops.selective_search import selective_search
 
 Target = dict[str, Tensor]
 Losses = dict[str, Tensor]
+
+SIDE_MULTIPLE = 32
 
 
 @functools.cache
@@ -27,6 +31,24 @@ def _has_bfloat16(device_type: str) -> bool:
     if device_type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device_type == "cpu" and cpu_has_bfloat16()
+
+
+def padded_side(side: int) -> int:
+    return math.ceil(side / SIDE_MULTIPLE) * SIDE_MULTIPLE
+
+
+def _check(images: Sequence[Tensor], proposals: Sequence[Tensor] | None) -> None:
+    if len(images) == 0:
+        raise ValueError("images is empty, expected at least one")
+    for image in images:
+        if image.dim() != 3 or len(image) != 3 or image.numel() == 0:
+            raise ValueError(f"an image has shape {list(image.shape)}, expected [3, H, W]")
+        if not (image.is_floating_point() or image.dtype == torch.uint8):
+            raise ValueError(f"an image has dtype {image.dtype}, expected floats or uint8")
+    if proposals is not None and (
+        len(proposals) != len(images) or any(boxes.shape[1:] != (4,) for boxes in proposals)
+    ):
+        raise ValueError("proposals must be one [R, 4] tensor per image")
 
 
 @dataclass
@@ -64,6 +86,8 @@ class Detector(nn.Module):
         self.config = DetectorConfig(class_names, **self.with_defaults(settings, pretrained))
         self.precision = "auto"
         """Of the layers; "auto" is bfloat16 where the hardware has it. Boxes are always float32."""
+        self.trained_on: frozenset[str] = frozenset()
+        """Digests of the images that `engine.train` showed it, which `evaluate` leaves out."""
         normalisation = self.build(pretrained).pretrained_cfg
         self.register_buffer("mean", torch.tensor(normalisation["mean"]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(normalisation["std"]).view(3, 1, 1))
@@ -113,14 +137,34 @@ class Detector(nn.Module):
         Returns:
             Detections are `boxes`, `labels` and `scores`, best first.
         """
+        _check(images, proposals)
+        if proposals is None and self.uses_selective_search:
+            proposals = [self._search(image) for image in images]
+        if not self.training:
+            return tiling.detect_in_views(self._detect_whole, self.config, images, proposals)
+        if targets is None or len(targets) != len(images):
+            raise ValueError("training needs one target per image; call eval() to detect")
+
+        crops, own_targets, own_proposals = [], [], []
+        for index, image in enumerate(images):
+            views, target = tiling.views_of(image, self.config), self._checked(targets[index])
+            view = tiling.choose_view(views, target["boxes"])
+            crops.append(views.crop(view, image))
+            own_targets.append(tiling.target_in_view(views, view, target))
+            if proposals is not None:
+                boxes = proposals[index]
+                own_proposals.append(views.own_boxes(view, boxes) if len(views) > 1 else boxes)
+        batch = self.prepare(crops, own_proposals or None)
+        with self.autocast():
+            pairs = zip(own_targets, batch.scales, strict=True)
+            return self.losses(batch, [self._resized(*pair) for pair in pairs])
+
+    def _detect_whole(
+        self, images: Sequence[Tensor], proposals: Sequence[Tensor] | None
+    ) -> list[Target]:
         batch = self.prepare(images, proposals)
         with self.autocast():
-            if not self.training:
-                return self.unpack(batch, self.detect(batch))
-            if targets is None or len(targets) != len(images):
-                raise ValueError("training needs one target per image; call eval() to detect")
-            pairs = zip(targets, batch.scales, strict=True)
-            return self.losses(batch, [self._resized(*pair) for pair in pairs])
+            return self.unpack(batch, self.detect(batch))
 
     def autocast(self) -> torch.autocast:
         if self.precision not in PRECISIONS:
@@ -132,14 +176,13 @@ class Detector(nn.Module):
         return torch.autocast(device, torch.bfloat16, enabled, cache_enabled=False)
 
     def prepare(self, images: Sequence[Tensor], proposals: Sequence[Tensor] | None = None) -> Batch:
-        if len(images) == 0:
-            raise ValueError("images is empty, expected at least one")
+        _check(images, proposals)
         jitter = (
             1 + self.config.scale_jitter * (2 * float(torch.rand(())) - 1) if self.training else 1
         )
         resized = [self._resize(image, jitter) for image in images]
         sizes = [(image.shape[1], image.shape[2]) for image in resized]
-        height, width = (-(-max(sides) // 32) * 32 for sides in zip(*sizes, strict=True))
+        height, width = (padded_side(max(sides)) for sides in zip(*sizes, strict=True))
         pixels = self.mean.new_zeros(len(images), height, width, 3).permute(0, 3, 1, 2)
         for slot, image in zip(pixels, resized, strict=True):
             slot[:, : image.shape[1], : image.shape[2]] = (image - self.mean) / self.deviation
@@ -147,12 +190,7 @@ class Detector(nn.Module):
             [w / x.shape[2], h / x.shape[1]] * 2 for (h, w), x in zip(sizes, images, strict=True)
         ]
         batch = Batch(pixels, sizes, torch.tensor(ratios))
-
-        if proposals is None and self.uses_selective_search:
-            proposals = [self._search(image) for image in images]
         if proposals is not None:
-            if len(proposals) != len(images) or any(p.shape[1:] != (4,) for p in proposals):
-                raise ValueError("proposals must be one [R, 4] tensor per image")
             padded = pad_sequence([boxes.to(self.mean) for boxes in proposals], batch_first=True)
             batch.proposals = padded * batch.scales[:, None].to(padded)
         return batch
@@ -172,10 +210,6 @@ class Detector(nn.Module):
         ]
 
     def _resize(self, image: Tensor, jitter: float) -> Tensor:
-        if image.dim() != 3 or len(image) != 3 or image.numel() == 0:
-            raise ValueError(f"an image has shape {list(image.shape)}, expected [3, H, W]")
-        if not (image.is_floating_point() or image.dtype == torch.uint8):
-            raise ValueError(f"an image has dtype {image.dtype}, expected floats or uint8")
         scale = self.config.scale_for(*image.shape[1:]) * jitter
         size = [max(int(side * scale), 1) for side in image.shape[1:]]
         full = 255 if image.dtype == torch.uint8 else 1
@@ -190,12 +224,11 @@ class Detector(nn.Module):
     def _search(self, image: Tensor) -> Tensor:
         if image.is_floating_point():
             image = (image.detach() * 255).round().clamp(0, 255).byte()
-        pixels = image.permute(1, 2, 0).cpu().numpy()
-        return torch.from_numpy(selective_search(pixels, max_boxes=self.config.search_boxes))
+        return tiles.search(image.cpu(), self.config.search_boxes, self.config.tile_size)
 
-    def _resized(self, target: Target, scale: Tensor) -> Target:
+    def _checked(self, target: Target) -> Target:
         # Checked where they are: a loader's targets are on the CPU, so a GPU is not waited for.
-        boxes = target["boxes"].to(scale.dtype).reshape(-1, 4)
+        boxes = target["boxes"].to(torch.get_default_dtype()).reshape(-1, 4)
         labels = target["labels"].to(boxes.device).long()
         classes = len(self.config.class_names)
         if labels.shape != boxes.shape[:1] or ((labels < 1) | (labels > classes)).any():
@@ -207,8 +240,12 @@ class Detector(nn.Module):
             raise ValueError(
                 f"the box {boxes[~is_proper][0].tolist()} has no finite, positive size"
             )
-        boxes = boxes * scale.to(boxes)
         crowd = target.get("iscrowd", torch.zeros_like(labels)).to(labels.device).bool()
+        return {"boxes": boxes, "labels": labels, "iscrowd": crowd}
+
+    def _resized(self, target: Target, scale: Tensor) -> Target:
+        boxes, labels, crowd = target["boxes"], target["labels"], target["iscrowd"]
+        boxes = boxes * scale.to(boxes)
         parts = {"boxes": boxes[~crowd], "labels": labels[~crowd], "ignored": boxes[crowd]}
         device, to_gpu = self.mean.device, self.mean.is_cuda
         return {name: part.to(device, non_blocking=to_gpu) for name, part in parts.items()}

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rcnn_ops.models import tiling
 from rcnn_ops.models.detector import Batch, Target
 from rcnn_ops.models.faster_rcnn import FasterRCNN
 from rcnn_ops.ops.postprocess_detections import Detections
@@ -28,6 +29,9 @@ class GraphedDetector:
 
     @torch.no_grad()
     def __call__(self, images: Sequence[Tensor]) -> list[Target]:
+        return tiling.detect_in_views(self._replay, self.model.config, images, None)
+
+    def _replay(self, images: Sequence[Tensor], proposals: Sequence[Tensor] | None) -> list[Target]:
         batch = self.model.prepare(images)
         with torch.cuda.device(batch.pixels.device):
             graph, pixels, outputs = self._graph_for(batch.pixels.shape, tuple(batch.sizes))

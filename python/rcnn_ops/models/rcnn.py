@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from rcnn_ops.errors import InputError
 from rcnn_ops.models.backbone import (
     Pretrained,
+    channels_first,
     create_network,
     fold_batch_norms,
     freeze_early_layers,
+    refusing,
 )
 from rcnn_ops.models.box_head import classification_loss
 from rcnn_ops.models.config import DetectorConfig
@@ -39,6 +41,7 @@ class RegionNetwork(nn.Module):
     def __init__(self, config: DetectorConfig, pretrained: Pretrained) -> None:
         super().__init__()
         self.is_vgg = _is_vgg(config.backbone)
+        self.true_feature_axes = config.true_feature_axes
         if self.is_vgg:
             self.body = create_network(config.backbone, pretrained, num_classes=0)
         else:
@@ -57,7 +60,8 @@ class RegionNetwork(nn.Module):
             fc6 = layers.act1(layers.fc1(pool5))
             fc7 = layers.act2(layers.fc2(layers.drop(fc6)))
         else:
-            pool5, fc6 = self.body(crops)
+            stages = self.body(crops)
+            pool5, fc6 = channels_first(self.body, stages) if self.true_feature_axes else stages
             fc7 = fc6.mean((2, 3), keepdim=True)
         maps = {"pool5": pool5, "fc6": fc6, "fc7": fc7}
         return {name: x.permute(0, 2, 3, 1).flatten(1).float() for name, x in maps.items()}
@@ -89,7 +93,8 @@ class RCNN(Detector):
         if _is_vgg(config.backbone) and config.crop_size != _VGG_CROP:
             raise InputError(f"crop_size is {config.crop_size}, expected {_VGG_CROP} for VGG")
         self.network = RegionNetwork(config, pretrained).eval()
-        with torch.no_grad():
+        refusal = f"the backbone {config.backbone} cannot take crops of {config.crop_size} px"
+        with torch.no_grad(), refusing(refusal):
             features = self.network(torch.zeros(1, 3, config.crop_size, config.crop_size))
         widths, classes = (
             {name: x.shape[1] for name, x in features.items()},
