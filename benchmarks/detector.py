@@ -53,7 +53,8 @@ def main() -> None:
     print(report.describe_machine(device, harness.measure_bandwidth(device)))
     print("\n| Model | Time per image | Ratio |\n|---|--:|--:|")
     for name, timing in zip(models, timings, strict=True):
-        print(f"| {name} | {report.duration(timing)} | {timings[0].median / timing.median:.2f}x |")
+        time = f"{timing.median * 1e3:,.1f} ms ±{timing.spread / 2:.0%}"
+        print(f"| {name} | {time} | {timings[0].median / timing.median:.2f}x |")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import torch
 from torchvision.models import detection
 
 from rcnn_ops.engine import unseen
@@ -15,7 +14,7 @@ from rcnn_ops.engine.devices import choose_device
 from rcnn_ops.engine.storage import read_json, read_notes, read_tensors, write_json, write_tensors
 from rcnn_ops.errors import InputError
 from rcnn_ops.models import MODELS, RCNN, Detector, DetectorConfig, FasterRCNN, torchvision_weights
-from rcnn_ops.models.backbone import create_network, gives_channels_last
+from rcnn_ops.models.backbone import gives_channels_last, outline_of
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +45,7 @@ def read_description(folder: Path) -> tuple[str, DetectorConfig]:
     except (KeyError, TypeError) as error:
         raise InputError(f"{folder / CONFIG} does not describe its weights: {error!r}") from error
     if kind == RCNN.kind and "true_feature_axes" not in fields:
-        with torch.device("meta"):
-            network = create_network(config.backbone, False, features_only=True, out_indices=(-1,))
+        network = outline_of(config.backbone, out_indices=(-1,))
         config.true_feature_axes = not gives_channels_last(network)
     return kind, config
 

@@ -54,6 +54,14 @@ def create_network(name: str, pretrained: Pretrained, **options: Any) -> Any:
     return network
 
 
+def outline_of(name: str, **options: Any) -> Any:
+    """The network that gives the maps, for a look at its structure: its weights may be unusable."""
+    with contextlib.suppress(InputError), torch.device("meta"):
+        return create_network(name, False, features_only=True, **options)
+    with torch.random.fork_rng(devices=[]):  # some need real tensors to be built
+        return create_network(name, False, features_only=True, **options)
+
+
 def gives_channels_last(network: Any) -> bool:
     return getattr(network, "output_fmt", "NCHW") == "NHWC"
 
@@ -118,8 +126,7 @@ class Backbone(nn.Module):
 
     def __init__(self, config: DetectorConfig, pretrained: Pretrained) -> None:
         super().__init__()
-        with torch.device("meta"):
-            stages = create_network(config.backbone, False, features_only=True).feature_info.info
+        stages = outline_of(config.backbone).feature_info.info
         indices = {stage["reduction"]: i for i, stage in enumerate(stages)}
         if not set(config.strides) <= set(indices):
             raise InputError(
