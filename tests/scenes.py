@@ -3,10 +3,9 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from scipy import ndimage
 
 from rcnn_ops.cli import main
@@ -107,8 +106,9 @@ def answer_with_squares(model):
 
 
 def pycocotools_scores(labels, results, image_ids=None, max_detections=100):
-    truth = COCO(labels)
-    evaluator = COCOeval(truth, truth.loadRes(str(results)), "bbox")
+    truth = pytest.importorskip("pycocotools.coco").COCO(labels)
+    evaluation = pytest.importorskip("pycocotools.cocoeval")
+    evaluator = evaluation.COCOeval(truth, truth.loadRes(str(results)), "bbox")
     evaluator.params.imgIds = image_ids or evaluator.params.imgIds
     evaluator.params.maxDets = [max_detections]
     evaluator.evaluate()

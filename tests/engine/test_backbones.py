@@ -35,6 +35,7 @@ def test_it_trains_from_its_weights(name, model, photos, tmp_path):
         "--backbone vit_tiny_patch16_224 --model rcnn",
         "--backbone vit_tiny_patch16_224 --single-map",
         "--backbone test_vit",
+        "--backbone skresnet18 --image-size 160 --batch-size 1",
     ],
 )
 def test_one_that_cannot_work_is_refused(options, photos, tmp_path):
@@ -42,6 +43,12 @@ def test_one_that_cannot_work_is_refused(options, photos, tmp_path):
         command("train", photos, "--out", tmp_path / "run", "--from-scratch", *options.split())
     assert "\n" not in str(refusal.value)
     assert not (tmp_path / "run").exists()
+
+
+def test_norms_of_pooled_maps_train_in_batches(photos, tmp_path):
+    options = {"backbone": "skresnet18", "strides": [8], "min_size": 160, "head_width": 8}
+    model = engine.train(photos, tmp_path / "run", pretrained=False, epochs=0.5, **options)
+    assert model.backbone.body.bn1.num_batches_tracked == 1  # the trial step has left no trace
 
 
 def test_rcnn_reads_a_channels_last_backbone():

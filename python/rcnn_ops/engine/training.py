@@ -170,7 +170,7 @@ def train(
         detector.trained_on = frozenset(digests)
         if is_resuming:
             detector.trained_on |= checkpoint.trained_on(run.state)
-        has_unused_parameters = try_a_step(detector, dataset)
+        has_unused_parameters = try_a_step(detector, dataset, batch_size)
         agree(own_device, 0)  # all have looked at the folder before the first changes it
         with run.claimed(identity, allow_new_data) if rank == 0 else contextlib.nullcontext():
             _run_stages(detector, dataset, recipe, run, started, has_unused_parameters)

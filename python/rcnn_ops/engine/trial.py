@@ -27,9 +27,7 @@ def _shapes(model: Detector, dataset: Dataset) -> list[tuple[int, int]]:
     return sorted({(height, width), larger})
 
 
-def _blank_batch(model: Detector, height: int, width: int) -> Batch:
-    # Live batch norm needs two values, which one small image may not give it.
-    count = 2 if height * width <= 128**2 else 1
+def _blank_batch(model: Detector, count: int, height: int, width: int) -> Batch:
     pixels = model.mean.new_zeros(count, height, width, 3).permute(0, 3, 1, 2)
     proposals = pixels.new_zeros(count, 1, 4) if model.uses_selective_search else None
     return Batch(pixels, [(height, width)] * count, torch.ones(count, 4), proposals)
@@ -45,7 +43,7 @@ def _check_strides(model: FastRCNN, batch: Batch) -> None:
             )
 
 
-def try_a_step(model: Detector, dataset: Dataset) -> bool:
+def try_a_step(model: Detector, dataset: Dataset, batch_size: int) -> bool:
     """Leaves the model as it was. Returns whether some of its parameters get no gradient."""
     boxes = model.mean.new_tensor([[0, 0, 16, 16]])
     target = {"boxes": boxes, "labels": boxes.new_ones(1).long(), "ignored": boxes[:0]}
@@ -54,14 +52,15 @@ def try_a_step(model: Detector, dataset: Dataset) -> bool:
     refusal = f"the backbone {model.config.backbone} does not work on images of {{1}} x {{0}} px"
 
     with refusing(refusal.format(*shapes[0])):
-        batch = _blank_batch(model, *shapes[0])
+        # Live batch norm on a pooled map works with two images, and not with one.
+        batch = _blank_batch(model, min(batch_size, 2), *shapes[0])
         with model.autocast():
             losses = model.train().losses(batch, [target] * len(batch.sizes))
         torch.stack(list(losses.values())).sum().backward()
     has_unused = any(p.requires_grad and p.grad is None for p in model.parameters())
     if isinstance(model, FastRCNN):
         with refusing(refusal.format(*shapes[-1])), torch.no_grad(), model.autocast():
-            _check_strides(model.eval(), _blank_batch(model, *shapes[-1]))
+            _check_strides(model.eval(), _blank_batch(model, 1, *shapes[-1]))
 
     model.zero_grad()
     for name, before in statistics.items():
