@@ -122,6 +122,19 @@ print(peak() - before)
     assert float(python("-c", script).stdout) < output_mb + 40
 
 
+def test_pooling_a_large_map_of_few_channels_needs_at_most_twice_its_memory():
+    script = """
+import re, torch, rcnn_ops
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+maps, rois = torch.rand(1, 4, 2000, 2000), torch.tensor([[0.0, 0, 0, 1999, 1999]] * 3)
+before = peak()
+pooled = rcnn_ops.roi_pool(maps, rois, 8)
+print((peak() - before) / maps.nbytes)
+assert (pooled == torch.max_pool2d(maps, 250)).all()
+"""
+    assert float(run(sys.executable, "-c", script).stdout) <= 2
+
+
 def test_running_out_of_memory_is_told_in_torchs_words():
     many = torch.zeros(1, 4).expand(1 << 28, 4)
     words = f"DefaultCPUAllocator: can't allocate memory: you tried to allocate {1 << 58} bytes"

@@ -71,11 +71,16 @@ class RoiForward {
   using Index = Lane<Indices<T>>;
   static constexpr int L = kLanes<V>, kSlabVectors = Method::kSlabVectors;
   static constexpr int kSlab = kSlabVectors * L, kSpan = 256, kStagedBytes = 16 << 10;
+  static constexpr int64_t kAffordableSlabBytes = 16 << 20;
 
   bool pays_to_pack(int64_t plane) const {
     if (plan_.planes[plane].rois.empty() || p_.channels < 4) return false;
     const PlaneView<const S> map = view_plane<const S>(p_, plane, 0);
     if (map.channel_stride == 1 && p_.channels >= L) return false;
+    // A slab of a few channels is mostly padding, which only a small map can afford.
+    const int64_t slab_bytes = map.pixels() * kSlab * sizeof(T);
+    const int64_t map_bytes = map.pixels() * p_.channels * sizeof(S);
+    if (slab_bytes > larger(2 * map_bytes, kAffordableSlabBytes)) return false;
     return plan_.planes[plane].reads * smaller<int64_t>(p_.channels, L) > 8.0 * map.pixels();
   }
 
