@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 import rcnn_ops
+from rotated_boxes import rotated_boxes
 from support import boxes, channels_last, rois
 
 
@@ -50,10 +51,30 @@ def make_examples(scale=1):
         rcnn_ops.make_cell_anchors([16]),
     )
     pool = {"output_size": (3, 2), "spatial_scale": 0.25}
+    turned, rotated = rotated_boxes(2, n), {"fmt": "cxcywhr"}
     return {
         "box_iou": Example(rcnn_ops.box_iou, (a, b[:20]), 2),
         "complete_box_iou": Example(rcnn_ops.complete_box_iou, (head[2], b), 2),
         "paired_box_iou": Example(rcnn_ops.paired_box_iou, (a, b), 2),
+        "box_iou_rotated": Example(
+            partial(rcnn_ops.box_iou, **rotated), (turned[0], turned[1, :20]), 2
+        ),
+        "paired_iof_rotated": Example(
+            partial(rcnn_ops.paired_box_iou, kind="iof", fmt="xywhr"),
+            tuple(rotated_boxes(2, n, n, extent=30).unbind()),
+            2,
+        ),
+        "nms_rotated": Example(
+            partial(rcnn_ops.nms, iou_threshold=0.3, **rotated), (turned[0], scores), 0, False
+        ),
+        "nms_padded_rotated": Example(
+            partial(rcnn_ops.nms_padded, iou_threshold=0.3, max_output=9, **rotated),
+            (turned, torch.rand(2, n)),
+        ),
+        "match_boxes_rotated": Example(
+            lambda a, b: rcnn_ops.match_boxes(a, b, 0.5, 0.2, True, **rotated),
+            (turned[0], rotated_boxes(n * 9)),
+        ),
         "iou_loss": Example(
             partial(rcnn_ops.distance_box_iou_loss, reduction="mean"), (boxes(n, n), boxes(n, n)), 2
         ),

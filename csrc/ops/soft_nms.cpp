@@ -1,5 +1,6 @@
 #include "kernels/soft_nms.h"
 
+#include "ops/box_type.h"
 #include "ops/candidates.h"
 #include "ops/registry.h"
 
@@ -17,10 +18,12 @@ std::tuple<Tensor, Tensor> soft_nms(Tensor boxes, Tensor scores, double iou_thre
   RCNN_CHECK_OPTION(sigma > 0, "sigma is ", sigma, ", expected a positive number");
   check_at_least("iou_threshold", iou_threshold, 0);
   check_at_least("score_threshold", score_threshold, 0);  // decay would raise a negative score
-  const ScalarType type = computing_type(boxes.scalar_type(), scores.scalar_type());
+  const ScalarType result_type = computing_type(boxes.scalar_type(), scores.scalar_type());
+  const ScalarType type = geometry_type(boxes.scalar_type(), result_type);
   Workspace workspace(boxes);
   const int64_t count = scores.numel();
-  if (count == 0) return {workspace.empty({0}, ScalarType::Long), workspace.empty({0}, type)};
+  if (count == 0)
+    return {workspace.empty({0}, ScalarType::Long), workspace.empty({0}, result_type)};
   in.make_dense(workspace, type, type);
   const Tensor kept = workspace.empty({count}, ScalarType::Long);
   const Tensor kept_scores = workspace.empty({count}, type);
@@ -30,7 +33,8 @@ std::tuple<Tensor, Tensor> soft_nms(Tensor boxes, Tensor scores, double iou_thre
        output_data<int64_t>(kept), output_data(kept_scores), workspace.length_slot()},
       workspace);
   const int64_t length = workspace.wait_for_length();
-  return {trimmed(workspace, kept, length), trimmed(workspace, kept_scores, length)};
+  return {trimmed(workspace, kept, length),
+          workspace.typed(trimmed(workspace, kept_scores, length), result_type)};
 }
 
 RCNN_REGISTER(soft_nms);

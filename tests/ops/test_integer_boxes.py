@@ -85,3 +85,10 @@ def test_nms_and_matching(backend, fmt, dtype, offset):
     assert_same(indices[0], expected[:20])
     expected = reference.match_boxes(near[:9], near, 0.51, 0.31, True, fmt)
     assert_same(backend(rcnn_ops.match_boxes, far[:9], far, 0.51, 0.31, True, fmt), expected)
+
+
+def test_soft_nms(backend):
+    near, far = near_and_far(50, "xyxy", torch.int64, 10**9)
+    scores = torch.rand(50)
+    kept, decayed = backend(rcnn_ops.soft_nms, near, scores)
+    assert_same(tuple(backend(rcnn_ops.soft_nms, far, scores)), (kept, decayed.float()))
