@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 import rcnn_ops
+from roi_support import rotated
 from rotated_boxes import rotated_boxes
 from support import boxes, channels_last, rois
 
@@ -51,13 +52,13 @@ def make_examples(scale=1):
         rcnn_ops.make_cell_anchors([16]),
     )
     pool = {"output_size": (3, 2), "spatial_scale": 0.25}
-    turned, rotated = rotated_boxes(2, n), {"fmt": "cxcywhr"}
+    turned, as_rotated = rotated_boxes(2, n), {"fmt": "cxcywhr"}
     return {
         "box_iou": Example(rcnn_ops.box_iou, (a, b[:20]), 2),
         "complete_box_iou": Example(rcnn_ops.complete_box_iou, (head[2], b), 2),
         "paired_box_iou": Example(rcnn_ops.paired_box_iou, (a, b), 2),
         "box_iou_rotated": Example(
-            partial(rcnn_ops.box_iou, **rotated), (turned[0], turned[1, :20]), 2
+            partial(rcnn_ops.box_iou, **as_rotated), (turned[0], turned[1, :20]), 2
         ),
         "paired_iof_rotated": Example(
             partial(rcnn_ops.paired_box_iou, kind="iof", fmt="xywhr"),
@@ -65,14 +66,14 @@ def make_examples(scale=1):
             2,
         ),
         "nms_rotated": Example(
-            partial(rcnn_ops.nms, iou_threshold=0.3, **rotated), (turned[0], scores), 0, False
+            partial(rcnn_ops.nms, iou_threshold=0.3, **as_rotated), (turned[0], scores), 0, False
         ),
         "nms_padded_rotated": Example(
-            partial(rcnn_ops.nms_padded, iou_threshold=0.3, max_output=9, **rotated),
+            partial(rcnn_ops.nms_padded, iou_threshold=0.3, max_output=9, **as_rotated),
             (turned, torch.rand(2, n)),
         ),
         "match_boxes_rotated": Example(
-            lambda a, b: rcnn_ops.match_boxes(a, b, 0.5, 0.2, True, **rotated),
+            lambda a, b: rcnn_ops.match_boxes(a, b, 0.5, 0.2, True, **as_rotated),
             (turned[0], rotated_boxes(n * 9)),
         ),
         "iou_loss": Example(
@@ -95,6 +96,9 @@ def make_examples(scale=1):
         "roi_align": Example(partial(rcnn_ops.roi_align, **pool), (features, regions), 1),
         "roi_align_channels_last": Example(
             partial(rcnn_ops.roi_align, **pool), (channels_last(features), regions), 1
+        ),
+        "roi_align_rotated": Example(
+            partial(rcnn_ops.roi_align_rotated, **pool), (features, rotated(regions)), 1
         ),
         "roi_pool": Example(partial(rcnn_ops.roi_pool, **pool), (features, regions), 1),
         "multiscale_roi_align": Example(

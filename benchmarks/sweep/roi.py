@@ -1,14 +1,17 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 import torchvision
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from benchmarks import inputs
 from benchmarks.harness import Case
 from benchmarks.sweep import DTYPES, op_case, roughly_close
+from benchmarks.workloads.roi_align_rotated import PEER_NAME, turn_at_random, with_grid_sample
+from rcnn_ops.ops.boxes import at_least_float32
 
 
 def _roi_inputs(
@@ -25,6 +28,28 @@ def _in_float32(op: str, features: Tensor, rois: Tensor, size: int) -> Tensor:
     return getattr(torchvision.ops, op)(features.float(), rois.float(), size).to(features.dtype)
 
 
+def _rotated_inputs(make: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+    features, rois, size = make()
+    return features, turn_at_random(at_least_float32(rois)), size, 1.0, 2
+
+
+def _close_despite_rounded_places(ours: Any, theirs: Any) -> None:
+    """The two place a sample by different formulas, and at 2,000 px floats are 1e-4 px apart."""
+    for a, b in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
+        torch.testing.assert_close(a, b, rtol=0, atol=1e-3 * float(b.abs().max()))
+
+
+def _case(op: str, label: str, make: Callable[[], tuple[Any, ...]], backward: bool) -> Case:
+    options: dict[str, Any] = {"backward": backward}
+    if "float16" in label:
+        options |= {"check": roughly_close, "peer": partial(_in_float32, op)}
+    if op == "roi_align_rotated":
+        options.setdefault("check", _close_despite_rounded_places)
+        options |= {"peer": with_grid_sample, "peer_name": PEER_NAME}
+        make = partial(_rotated_inputs, make)
+    return op_case(f"{op}, {label}" + ", backward" * backward, op, make, **options)
+
+
 def cases() -> Iterator[Case]:
     shapes = [(c, 50, 100, 7) for c in (1, 3, 19, 2048)]
     shapes += [
@@ -37,21 +62,11 @@ def cases() -> Iterator[Case]:
     ]
     changes = {str(dtype): partial(Tensor.to, dtype=dtype) for dtype in DTYPES}
     changes["channels-last"] = partial(Tensor.contiguous, memory_format=torch.channels_last)
-    for op in ("roi_align", "roi_pool"):
+    for op in ("roi_align", "roi_pool", "roi_align_rotated"):
         for backward in (False, True):
-            suffix = ", backward" * backward
             for channels, side, count, size in shapes:
-                name = f"{op}, {count:,} RoIs on {channels} x {side} x {side} to {size}{suffix}"
-                yield op_case(
-                    name, op, partial(_roi_inputs, channels, side, count, size), backward=backward
-                )
+                label = f"{count:,} RoIs on {channels} x {side} x {side} to {size}"
+                yield _case(op, label, partial(_roi_inputs, channels, side, count, size), backward)
             for label, change in changes.items():
-                options = (
-                    {"check": roughly_close, "peer": partial(_in_float32, op)}
-                    if "16" in label
-                    else {}
-                )
                 make = partial(_roi_inputs, 67, 50, 100, 7, change)
-                yield op_case(
-                    f"{op}, 67 channels, {label}{suffix}", op, make, backward=backward, **options
-                )
+                yield _case(op, f"67 channels, {label}", make, backward)

@@ -144,9 +144,7 @@ struct Align {
   template <class V, class S, class Entry>
   static void spread(const RoiParams& p, const Entry& entry, int64_t roi, int64_t channel,
                      int count, const PlaneView<T>& sums, T* tile) {
-    copy_matrix<Vec<T>, T, S>({tile, kLanes<V>, 1},
-                              view_bins(p, static_cast<const S*>(p.pooled), roi, channel), p.bins(),
-                              count);
+    read_upstream<V, S>(p, roi, channel, count, tile);
     spread_tile<V>(entry.y, entry.x, tile, sums);
   }
 

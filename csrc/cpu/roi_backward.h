@@ -6,6 +6,14 @@
 
 namespace rcnn {
 
+// Copies the gradient of `count` channels of a RoI to `tile`, as one V for each bin.
+template <class V, class S, class T>
+void read_upstream(const RoiParams& p, int64_t roi, int64_t channel, int count, T* tile) {
+  copy_matrix<Vec<T>, T, S>({tile, kLanes<V>, 1},
+                            view_bins(p, static_cast<const S*>(p.pooled), roi, channel), p.bins(),
+                            count);
+}
+
 // Lanes is a vector, or a scalar, whose slab of one channel can often be the output itself.
 template <class Method, class S, class Lanes>
 void spread_to_maps(const RoiParams& p, const RoiPlan<Method, Compute<S>>& plan) {

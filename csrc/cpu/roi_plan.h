@@ -13,8 +13,8 @@
 
 namespace rcnn {
 
-// `Method` is RoIAlign or RoIPool. It supplies
-//   Axis                       its class of geometry/roi_bins.h
+// `Method` is RoIAlign, upright or rotated, or RoIPool. It supplies
+//   Axis                       its class of geometry/
 //   Bins(axis, count, arena)   the table for one axis; `reads()` is how many pixels it visits
 //   kPlanningCost              of one bin of such a table
 //   kSlabVectors               how many vectors of channels it pools at once
@@ -52,10 +52,8 @@ struct RoiPlan {
         const auto roi = read_roi<Method::template Axis, T>(p, i);
         entries[i].state = roi.state;
         if (roi.state != RoiState::kValid) continue;
-        const PixelRange rows = roi.y.footprint(p.bin_rows),
-                         columns = roi.x.footprint(p.bin_columns);
-        const int64_t place =
-            int64_t{(rows.begin + rows.end) / 32} << 32 | (columns.begin + columns.end);
+        const Pixel middle = middle_of(p, roi);
+        const int64_t place = int64_t{middle.row / 16} << 32 | middle.column;
         entries[i] = {roi.state,
                       roi.level * p.images + roi.image,
                       place,
@@ -86,7 +84,7 @@ struct RoiPlan {
  private:
   [[noreturn]] static void refuse_index(const RoiParams& p, int64_t roi) {
     std::ostringstream message;
-    message << "rois[" << roi << "] has batch index " << static_cast<const T*>(p.rois)[roi * 5]
+    message << "rois[" << roi << "] has batch index " << *roi_row<Method::template Axis, T>(p, roi)
             << ", expected -1 (padding) or an index below the batch size " << p.images;
     throw std::runtime_error(message.str());
   }

@@ -1,77 +1,69 @@
 // What the RoI kernels share.
 #pragma once
 
-#include "cuda/for_each.cuh"
+#include "cuda/block.cuh"
 #include "kernels/roi.h"
 
 namespace rcnn {
 
+__device__ __forceinline__ void check_batch_index(RoiState state) {
+  RCNN_DEVICE_ASSERT(state != RoiState::kBadIndex,
+                     "a RoI's batch index is neither -1 (padding) nor below the batch size");
+}
+
 template <template <class> class Axis, class T>
 __device__ __forceinline__ Roi<Axis<T>> read_checked_roi(const RoiParams& p, int64_t index) {
   const auto roi = read_roi<Axis, T>(p, index);
-  RCNN_DEVICE_ASSERT(roi.state != RoiState::kBadIndex,
-                     "a RoI's batch index is neither -1 (padding) nor below the batch size");
+  check_batch_index(roi.state);
   return roi;
 }
 
-struct RoiIndices {
-  unsigned begin, end;
-};
-
-// Bounds the indices of an image's RoIs, which mostly come grouped by image. Zero means none.
-struct RoiRange {
-  unsigned from_the_end, end;
-
-  __device__ void include(const RoiParams& p, int64_t index) {
-    atomicMax(&from_the_end, unsigned(p.roi_count - index));
-    atomicMax(&end, unsigned(index + 1));
+// A kernel's threads share this out, as the last thing that they do: after an assertion, the
+// compiler no longer trusts a warp's lanes to run together, and makes slower code.
+template <template <class> class Axis, class T>
+__device__ __forceinline__ void check_batch_indices(const RoiParams& p) {
+#pragma unroll 1
+  for (int64_t i = global_thread(); i < p.roi_count; i += int64_t{gridDim.x} * blockDim.x) {
+    check_batch_index(read_roi<Axis, T>(p, i).state);
   }
+}
 
-  // The share that blockIdx.y picks.
-  __device__ RoiIndices own_part(const RoiParams& p) const {
-    const unsigned start = smaller(unsigned(p.roi_count) - from_the_end, end);
-    const unsigned share = (end - start + gridDim.y - 1) / gridDim.y,
-                   begin = start + blockIdx.y * share;
-    return {begin, smaller(begin + share, end)};
-  }
-};
+// The shuffle tells the compiler that all lanes agree, so that they branch on it as one.
+__device__ __forceinline__ int own_warp() { return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0); }
 
-// Where a backward pass writes. Its blocks own pixels, so a small map with many RoIs would leave
-// the GPU idle. blockIdx.y then picks a part of the RoIs, and the parts' maps are added in order.
 template <class S>
-struct MapParts {
-  using T = Compute<S>;
+__device__ __forceinline__ const S* bytes_on(const S* from, int64_t bytes) {
+  return reinterpret_cast<const S*>(reinterpret_cast<const char*>(from) + bytes);
+}
 
-  int count;
-  int64_t size;
-  S* total;
-  T* partial;  // [count, size], or null for one part
+// Channels that are adjacent and aligned, so that one instruction moves them.
+template <class S, int Count>
+struct alignas(Count * sizeof(S) < 16 ? Count * sizeof(S) : 16) Pack {
+  S values[Count];
+};
 
-  // Shapes alone decide the cut, which keeps the result reproducible.
-  MapParts(const RoiParams& p, int64_t wanted, Device& device)
-      : count(int(clamp_index<int64_t>(
-            wanted, 1, p.level_count > 1 ? 1 : ceil_div(p.roi_count, 16 * p.images)))),
-        size(p.images * p.channels * p.maps[0].height * p.maps[0].width),
-        total(static_cast<S*>(p.maps[0].data)),
-        partial(count > 1 ? device.scratch<T>(count * size) : nullptr) {}
+// As many as one instruction moves in the computing type.
+template <class T>
+constexpr int kPackChannels = 16 / sizeof(T);
 
-  __device__ __forceinline__ void write(const FeatureMap& map, int64_t at, T value) const {
-    if (partial) {
-      partial[blockIdx.y * size + at] = value;
+// A pack to be read. It holds whole registers, or the compiler would take 16-bit values apart and
+// put them together again.
+template <class S, int Count>
+struct StoredPack {
+  static constexpr int kInAWord = kIsHalf<S> ? 2 : 1;
+  Pack<std::conditional_t<kIsHalf<S>, uint32_t, S>, Count / kInAWord> words;
+
+  static __device__ __forceinline__ StoredPack at(const S* first) {
+    return *reinterpret_cast<const StoredPack*>(first);
+  }
+
+  __device__ __forceinline__ Compute<S> operator[](int channel) const {
+    const auto word = words.values[channel / kInAWord];
+    if constexpr (kIsHalf<S>) {
+      return convert<float>(S{uint16_t(word >> channel % 2 * 16)});
     } else {
-      static_cast<S*>(map.data)[at] = convert<S>(value);
+      return word;
     }
-  }
-
-  __device__ void operator()(int64_t at) const {
-    T sum = 0;
-#pragma unroll 8
-    for (int part = 0; part < count; ++part) sum += partial[part * size + at];
-    total[at] = convert<S>(sum);
-  }
-
-  void finish(Device& device) const {
-    if (partial) for_each_item(device, size, *this);
   }
 };
 

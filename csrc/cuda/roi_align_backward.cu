@@ -1,7 +1,7 @@
 // RoIAlign's backward pass, as a gather: a block owns a tile of pixels and a slab of channels, and
 // sums the RoIs that reach it. Its warps take those RoIs in turns, each into sums of its own, so
 // there are no float atomics and the result is reproducible.
-#include "cuda/roi.cuh"
+#include "cuda/roi_backward.cuh"
 #include "cuda/transpose.cuh"
 #include "kernels/roi_align.h"
 

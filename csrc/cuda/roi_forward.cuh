@@ -3,11 +3,7 @@
 // shared memory and leave in the order of the output, whatever its layout.
 #pragma once
 
-#include <algorithm>
-
-#include "cuda/roi.cuh"
 #include "cuda/roi_patch.cuh"
-#include "cuda/transpose.cuh"
 
 namespace rcnn {
 
@@ -138,43 +134,6 @@ pool_rois(const __grid_constant__ RoiParams p, const Patches cut) {
   }
 }
 
-template <class S>
-bool has_channel_quads(const RoiParams& p) {
-  const auto aligned = [](int64_t elements) { return elements % kQuad == 0; };
-  return aligned(p.channels) &&
-         std::all_of(p.maps, p.maps + p.level_count, [&](const FeatureMap& map) {
-           return map.channel_stride == 1 && aligned(map.image_stride) && aligned(map.row_stride) &&
-                  aligned(map.column_stride) && map.column_stride * sizeof(S) <= UINT32_MAX &&
-                  aligned(reinterpret_cast<uintptr_t>(map.data) / sizeof(S));
-         });
-}
-
-// Reading along channels is quicker, by enough to pay for a copy if the bins outnumber the pixels.
-template <class Method, class S>
-bool transpose_if_it_pays(RoiParams& p, Device& device) {
-  int64_t all_pixels = 0;
-  for (int level = 0; level < p.level_count; ++level) {
-    const FeatureMap& map = p.maps[level];
-    if (map.row_stride != map.width * map.column_stride) return false;
-    all_pixels += p.images * map.height * map.width;
-  }
-  const int64_t padded = ceil_div(p.channels, kQuad) * kQuad;
-  if (p.channels < 32 || padded * sizeof(S) > UINT32_MAX || all_pixels == 0 ||
-      p.roi_count * p.bins() < Method::kBinsPerPixelToTranspose * all_pixels) {
-    return false;
-  }
-  for (int level = 0; level < p.level_count; ++level) {
-    FeatureMap& map = p.maps[level];
-    const int64_t pixels = int64_t{map.height} * map.width;
-    S* copy = transposed(
-        device, static_cast<const S*>(map.data),
-        {p.images, p.channels, pixels, map.image_stride, map.channel_stride, map.column_stride},
-        padded);
-    map = {copy, map.height, map.width, pixels * padded, 1, map.width * padded, padded};
-  }
-  return true;
-}
-
 template <class Method, class S, bool AlongChannels>
 void pool_in_patches(const RoiParams& p, Device& device) {
   using Memory = Patch<Method, S, AlongChannels>;
@@ -195,7 +154,7 @@ template <class Method>
 void roi_forward(RoiParams p, Device& device) {
   with_storage_type(p.dtype, [&](auto type) {
     using S = decltype(type);
-    if (has_channel_quads<S>(p) || transpose_if_it_pays<Method, S>(p, device)) {
+    if (make_channel_packs<S>(p, Method::kBinsPerPixelToTranspose, device)) {
       pool_in_patches<Method, S, true>(p, device);
     } else {
       pool_in_patches<Method, S, false>(p, device);

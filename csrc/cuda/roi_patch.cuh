@@ -9,14 +9,12 @@
 //   kBinsPerPixelToTranspose   from how many on a channels-last copy of the maps pays
 #pragma once
 
-#include "cuda/block.cuh"
-#include "kernels/roi.h"
+#include "cuda/roi_channels.cuh"
 
 namespace rcnn {
 
 constexpr int kPatchRows = 7, kPatchColumns = 8;
 constexpr int kPassTaps = 16;  // a bin with more taps along an axis takes several passes
-constexpr int kQuad = 4;
 
 // A block's part of the output, and what it is pooled from.
 struct PatchPlace {
@@ -72,11 +70,6 @@ struct Patch : PatchPlace {
     for (int c = 0; c < Count; ++c) cells[channel + c][bin] = own[c];
   }
 };
-
-template <class S>
-__device__ __forceinline__ const S* bytes_on(const S* from, int64_t bytes) {
-  return reinterpret_cast<const S*>(reinterpret_cast<const char*>(from) + bytes);
-}
 
 // Two lanes that are `distance` apart merge their first `2 * Half` cells, and keep half each.
 template <int Half, class Cell>
@@ -155,12 +148,6 @@ __device__ __forceinline__ void pool_along_rows(Patch& patch, const FeatureMap& 
   }
 }
 
-// Adjacent and aligned, so that one instruction reads them.
-template <class S>
-struct alignas(sizeof(S) == 2 ? 8 : 16) ChannelQuad {
-  S values[kQuad];
-};
-
 // A warp takes a row of bins, and a lane four channels. The bytes between columns fit 32 bits.
 template <class Method, class Patch>
 __device__ __forceinline__ void pool_along_channels(Patch& patch, const FeatureMap& map,
@@ -170,7 +157,7 @@ __device__ __forceinline__ void pool_along_channels(Patch& patch, const FeatureM
   const auto [row, turn, turns] = patch.own_share(patch.rows);
   const int taps_down = patch.count(0, row), channel = own_lane() % kLanes * kQuad;
   if (turn >= turns || channel >= patch.channels) return;
-  const auto* corner = reinterpret_cast<const ChannelQuad<S>*>(static_cast<const S*>(map.data) +
+  const auto* corner = reinterpret_cast<const Pack<S, kQuad>*>(static_cast<const S*>(map.data) +
                                                                patch.input + channel);
   const int64_t row_bytes = map.row_stride * sizeof(S);
   const unsigned column_bytes = unsigned(map.column_stride) * unsigned(sizeof(S)),

@@ -1,7 +1,7 @@
 // RoIPool's backward pass. A block owns a band of one channel's pixels. Its warps take the RoIs in
 // turns, a bin to a lane, and add them to bands of their own in shared memory, so there are no
 // float atomics and the result is reproducible.
-#include "cuda/roi.cuh"
+#include "cuda/roi_backward.cuh"
 #include "cuda/transpose.cuh"
 #include "kernels/roi_pool.h"
 
@@ -97,7 +97,7 @@ __device__ __forceinline__ void add_to_band(const Batch<S>& batch, T* band, unsi
 
 template <class S, class T = Compute<S>>
 RCNN_KERNEL(kThreads, 4) scatter_to_bands(const __grid_constant__ RoiParams p, unsigned bands, unsigned band_length,
-                      const RoiRange* ranges, const MapParts<S> parts) {
+                      const RoiRanges ranges, const MapParts<S> parts) {
   RCNN_SHARED(per_warp, T[kWarps][kLongestBand<T>]);
   RCNN_SHARED(has_sums, bool[kWarps]);
   const FeatureMap& map = p.maps[0];
@@ -109,8 +109,7 @@ RCNN_KERNEL(kThreads, 4) scatter_to_bands(const __grid_constant__ RoiParams p, u
   const PixelRange rows = {int(first_pixel / width), int((first_pixel + length - 1) / width + 1)};
   bool started = false;  // most bands of a large map are never reached
 
-  const unsigned all = unsigned(p.roi_count);
-  const auto [begin, end] = (ranges ? ranges[image] : RoiRange{all, all}).own_part(p);
+  const auto [begin, end] = ranges.own_part(p, image);
   for (int64_t first = begin + warp; first < end; first += kThreads) {
     const int64_t index = first + lane * kWarps;
     const PixelRange bins = index < end ? bins_reaching<T>(p, index, image, rows) : PixelRange{};
@@ -145,17 +144,6 @@ RCNN_KERNEL(kThreads, 4) scatter_to_bands(const __grid_constant__ RoiParams p, u
   }
 }
 
-template <class T>
-struct FindRanges {
-  RoiParams p;
-  RoiRange* ranges;
-
-  __device__ void operator()(int64_t index) const {
-    const auto roi = read_checked_roi<PoolAxis, T>(p, index);
-    if (roi.state == RoiState::kValid) ranges[roi.image].include(p, index);
-  }
-};
-
 template <class S>
 void scatter(RoiParams p, Device& device) {
   if (p.pooled_channels_last && p.channels > 1 && p.bins() > 1) {
@@ -164,12 +152,9 @@ void scatter(RoiParams p, Device& device) {
     p.argmax = transposed(device, p.argmax, shape, p.bins());
   }
   p.pooled_channels_last = false;
-  RoiRange* ranges = nullptr;
-  if (p.images > 8) {  // among fewer, to skip the other images' RoIs is quicker than a launch
-    ranges = device.scratch<RoiRange>(p.images);
-    device.zero(ranges, p.images * sizeof *ranges);
-    for_each_item(device, p.roi_count, FindRanges<Compute<S>>{p, ranges});
-  }
+  // Among fewer images, to skip the others' RoIs is quicker than two more launches.
+  const RoiRanges ranges =
+      p.images > 8 ? RoiRanges::find<PoolAxis, Compute<S>>(p, device) : RoiRanges{};
   const int64_t pixels = int64_t{p.maps[0].height} * p.maps[0].width;
   const int64_t length = ceil_div(pixels, ceil_div(pixels, kLongestBand<Compute<S>>)),
                 bands = ceil_div(pixels, length);

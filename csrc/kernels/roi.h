@@ -1,4 +1,4 @@
-// What RoIAlign and RoIPool share: their parameters, and how a row of `rois` is read.
+// What the RoI ops share: their parameters, and how a row of `rois` is read.
 #pragma once
 
 #include "geometry/box.h"
@@ -19,7 +19,7 @@ struct RoiParams {
   Real least_areas[kMaxLevels];  // a RoI goes to the last level whose least area it reaches
   int64_t images, channels;
 
-  const void* rois;  // [roi_count, 5], in the computing type
+  const void* rois;  // rows of a batch index and a box, in the computing type
   int64_t roi_count;
   BinOptions options;
 
@@ -48,28 +48,48 @@ struct Roi {
 };
 
 template <template <class> class Axis, class T>
+RCNN_INLINE const T* roi_row(const RoiParams& p, int64_t index) {
+  return static_cast<const T*>(p.rois) + index * (1 + Axis<T>::kBoxColumns);
+}
+
+// Sets the level and axes of an upright RoI.
+template <class Axis, class T>
+RCNN_INLINE void cut_into_bins(const RoiParams& p, const T* corners, Roi<Axis>& roi) {
+  const Box<T> box = {corners[0], corners[1], corners[2], corners[3]};
+  for (int level = 1; level < p.level_count; ++level) {
+    if (box.area() >= T(p.least_areas[level])) roi.level = level;
+  }
+  const FeatureMap& map = p.maps[roi.level];
+  const T scale = T(p.scales[roi.level]);
+  roi.y = Axis(box.y1, box.y2, scale, p.bin_rows, map.height, p.options);
+  roi.x = Axis(box.x1, box.x2, scale, p.bin_columns, map.width, p.options);
+}
+
+// Roughly, and on the map.
+template <class Axis>
+RCNN_INLINE Pixel middle_of(const RoiParams& p, const Roi<Axis>& roi) {
+  const PixelRange rows = roi.y.footprint(p.bin_rows), columns = roi.x.footprint(p.bin_columns);
+  return {(rows.begin + rows.end) / 2, (columns.begin + columns.end) / 2};
+}
+
+template <template <class> class Axis, class T>
 RCNN_INLINE Roi<Axis<T>> read_roi(const RoiParams& p, int64_t index) {
-  const T* row = static_cast<const T*>(p.rois) + index * 5;
+  const T* row = roi_row<Axis, T>(p, index);
   const T image = row[0];
-  const Box<T> box = {row[1], row[2], row[3], row[4]};
+  T box[Axis<T>::kBoxColumns];
+  bool finite = is_finite(image);
+  for (int i = 0; i < Axis<T>::kBoxColumns; ++i) finite &= is_finite(box[i] = row[1 + i]);
   Roi<Axis<T>> roi{};
   if (image == -1) {
     roi.state = RoiState::kPadding;
   } else if (is_finite(image) && !(image >= 0 && image < T(p.images))) {
     roi.state = RoiState::kBadIndex;
-  } else if (!(is_finite(image) && is_finite(box.x1) && is_finite(box.y1) && is_finite(box.x2) &&
-               is_finite(box.y2))) {
+  } else if (!finite) {
     roi.state = RoiState::kNonFinite;
   } else {
     roi.state = RoiState::kValid;
     roi.image = int64_t(image);
-    for (int level = 1; level < p.level_count; ++level) {
-      if (box.area() >= T(p.least_areas[level])) roi.level = level;
-    }
-    const FeatureMap& map = p.maps[roi.level];
-    const T scale = T(p.scales[roi.level]);
-    roi.y = Axis<T>(box.y1, box.y2, scale, p.bin_rows, map.height, p.options);
-    roi.x = Axis<T>(box.x1, box.x2, scale, p.bin_columns, map.width, p.options);
+    cut_into_bins(p, box, roi);
   }
   return roi;
 }

@@ -43,7 +43,7 @@ RoiParams describe_call(const RoiGeometry& geometry, const Tensor& rois,
 
 void check_geometry(const Arguments& arguments, const RoiGeometry& geometry, size_t levels,
                     int64_t bin_rows, int64_t bin_columns) {
-  arguments.check("rois", geometry.rois, Numbers::kReal, {kAny, 5});
+  arguments.check("rois", geometry.rois, Numbers::kReal, {kAny, 1 + geometry.box_columns});
   RCNN_CHECK(geometry.rois.size(0) <= INT32_MAX, "rois has shape ", geometry.rois.sizes(),
              ", expected under 2^31 rows");
   RCNN_CHECK_OPTION(geometry.scales.size() == levels, "scales has ", geometry.scales.size(),
@@ -97,7 +97,7 @@ std::vector<Tensor> spread_rois(RoiKernel kernel, const Pooled& grad, const RoiG
   const size_t levels = map_sizes.size() / 2;
   check_level_count("map_sizes", levels);
   check_geometry(arguments, geometry, levels, shape[2], shape[3]);
-  arguments.check("rois", geometry.rois, Numbers::kReal, {shape[0], 5});
+  arguments.check("rois", geometry.rois, Numbers::kReal, {shape[0], 1 + geometry.box_columns});
   if (grad.argmax) arguments.check("argmax", *grad.argmax, Numbers::kIntegral, shape);
 
   Workspace workspace(grad.values);

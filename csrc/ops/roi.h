@@ -14,6 +14,7 @@ struct RoiGeometry {
   std::vector<double> scales;       // per level
   std::vector<double> least_areas;  // per level; empty for a single map
   BinOptions options;
+  int box_columns = 4;  // after the batch index
 };
 
 BinOptions align_options(int64_t sampling_ratio, bool aligned);

@@ -22,6 +22,7 @@ from rcnn_ops.ops.multiscale_roi_align import MultiScaleRoIAlign, multiscale_roi
 from rcnn_ops.ops.nms import batched_nms, nms, nms_padded
 from rcnn_ops.ops.postprocess_detections import postprocess_detections
 from rcnn_ops.ops.roi_align import RoIAlign, roi_align
+from rcnn_ops.ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from rcnn_ops.ops.roi_pool import RoIPool, roi_pool
 from rcnn_ops.ops.sample_boxes import sample_boxes
 from rcnn_ops.ops.selective_search import selective_search
@@ -32,6 +33,7 @@ from rcnn_ops.ops.warp_regions import warp_regions
 __all__ = [
     "MultiScaleRoIAlign",
     "RoIAlign",
+    "RoIAlignRotated",
     "RoIPool",
     "SmoothL1Loss",
     "accelerate",
@@ -61,6 +63,7 @@ __all__ = [
     "postprocess_detections",
     "remove_small_boxes",
     "roi_align",
+    "roi_align_rotated",
     "roi_pool",
     "sample_boxes",
     "selective_search",

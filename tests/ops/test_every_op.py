@@ -314,7 +314,7 @@ def test_awkward_numbers_give_one_result_by_every_route(backend, name, seed, lay
     example, tensors = EXAMPLES[name], []
     for tensor in example.tensors:
         spoiled = spoil(tensor, 0.03) if tensor.is_floating_point() else tensor
-        if tensor.shape[1:] == (5,):
+        if "roi_" in name and tensor.dim() == 2:
             spoiled[:, 0] = tensor[:, 0]  # a RoI's batch index
         tensors.append(backend.move(layout(spoiled)))
     with ThroughTorchOps():

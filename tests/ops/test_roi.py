@@ -1,4 +1,4 @@
-"""RoIAlign and RoIPool, which share their machinery."""
+"""RoIAlign, upright and rotated, and RoIPool, which share their machinery."""
 
 import pytest
 import torch
@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import rcnn_ops
 from rcnn_ops import reference
+from roi_support import LAYOUTS, compare, regions_for
 from support import (
     FLOATS,
     INF,
@@ -14,35 +15,12 @@ from support import (
     SEEDS,
     assert_close,
     assert_same,
-    channels_last,
-    misaligned,
     rois,
     spoil,
-    strided,
     with_gradients,
 )
 
-both = pytest.mark.parametrize("name", ["roi_align", "roi_pool"])
-LAYOUTS = {
-    "contiguous": lambda x: x,
-    "channels_last": channels_last,
-    "misaligned": lambda x: misaligned(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2),
-    "strided": strided,
-    "cropped": lambda x: torch.nn.functional.pad(x, (1, 2, 1, 0))[..., 1:, 1:-2],
-    "transposed": lambda x: x.mT.contiguous().mT,
-    "expanded": lambda x: x[:1, :1].expand(x.shape),
-}
-
-
-def compare(backend, name, features, regions, *options):
-    def run(module, features, regions):
-        return with_gradients(lambda x: getattr(module, name)(x, regions, *options), features)
-
-    actual, expected = backend(run, rcnn_ops, features, regions), run(reference, features, regions)
-    if name == "roi_pool":
-        assert_same(actual[0], expected[0])
-    assert_close(actual, expected)
-    return actual
+every_op = pytest.mark.parametrize("name", ["roi_align", "roi_pool", "roi_align_rotated"])
 
 
 def test_hand_computed(backend):
@@ -55,12 +33,14 @@ def test_hand_computed(backend):
     assert aligned.flatten().tolist() == [1.25, 2.75, 7.25, 8.75]
 
 
-@both
+@every_op
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_dtypes_and_layouts(backend, name, dtype, layout):
     features = LAYOUTS[layout](torch.randn(2, 20, 9, 11).to(dtype))
-    pooled, gradient = compare(backend, name, features, rois(14, 2, 18, 22), (5, 4), 0.5)
+    pooled, gradient = compare(
+        backend, name, features, regions_for(name, rois(14, 2, 18, 22)), (5, 4), 0.5
+    )
     if layout in ("channels_last", "misaligned"):
         assert pooled.is_contiguous(memory_format=torch.channels_last)
         assert gradient.is_contiguous(memory_format=torch.channels_last)
@@ -68,7 +48,7 @@ def test_dtypes_and_layouts(backend, name, dtype, layout):
         assert pooled.is_contiguous()
 
 
-@both
+@every_op
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 @pytest.mark.parametrize(
     ("shape", "count", "size"),
@@ -88,7 +68,7 @@ def test_dtypes_and_layouts(backend, name, dtype, layout):
 )
 def test_shapes(backend, name, layout, shape, count, size):
     features = LAYOUTS[layout](torch.randn(shape).round(decimals=1))  # so that maxima tie
-    compare(backend, name, features, rois(count, shape[0], *shape[2:]), size)
+    compare(backend, name, features, regions_for(name, rois(count, shape[0], *shape[2:])), size)
 
 
 @given(
@@ -110,14 +90,14 @@ def test_matches_reference(backend, seed, channels, sides, size, ratio, aligned,
     compare(backend, "roi_pool", features, regions, size)
 
 
-@both
+@every_op
 def test_gradcheck(backend, name):
     features = backend.move(torch.randn(2, 2, 4, 5, dtype=torch.float64)).requires_grad_()
-    regions = backend.move(rois(3, 2, 4, 5))
+    regions = backend.move(regions_for(name, rois(3, 2, 4, 5)))
     assert torch.autograd.gradcheck(lambda x: getattr(rcnn_ops, name)(x, regions, 2), features)
 
 
-@both
+@pytest.mark.parametrize("name", ["roi_align", "roi_pool"])
 def test_lists_and_modules(backend, name):
     features, regions = torch.randn(3, 2, 8, 8), rois(6, 1, 8, 8)
     regions[4:, 0] = 2
@@ -133,31 +113,35 @@ def test_half_precision_lists_keep_their_batch_index(backend):
     assert_same(backend(rcnn_ops.roi_pool, features, per_image, 1), features)
 
 
-@both
+@every_op
 @pytest.mark.parametrize("index", [1, 1e6, -2, -0.5])
 def test_an_index_outside_the_batch_is_an_error(backend, name, index):
     backend.skip_on_gpu("a device-side assertion ends the process's CUDA context")
+    region = regions_for(name, torch.tensor([[index, 0, 0, 4.0, 4]]))
     with pytest.raises(RuntimeError, match="batch index"):
-        getattr(rcnn_ops, name)(torch.ones(1, 1, 8, 8), torch.tensor([[index, 0, 0, 4.0, 4]]), 2)
+        getattr(rcnn_ops, name)(torch.ones(1, 1, 8, 8), region, 2)
 
 
-@both
-def test_padding_and_non_finite_rois(backend, name):
+@every_op
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_padding_and_non_finite_rois(backend, name, layout):
+    features = LAYOUTS[layout](torch.ones(1, 4, 8, 8))
     regions = torch.tensor([[-1, NAN, 1, 5, 5], [0, 1, NAN, 5, 5], [NAN, 1, 1, 5, 5]])
-    pooled, gradient = compare(backend, name, torch.ones(1, 2, 8, 8), regions, (2, 2))
+    pooled, gradient = compare(backend, name, features, regions_for(name, regions), (2, 2))
     assert not pooled[0].any()
     assert pooled[1:].isnan().all()
     assert not gradient.any()
 
 
-@both
+@every_op
 @pytest.mark.parametrize("far", [1e5, 1e12, 1e30, 3e38])
-def test_a_huge_roi_is_cheap(backend, name, far):
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_a_huge_roi_is_cheap(backend, name, far, layout):
     regions = torch.tensor([[0, 0, 0, far, far], [0, -far, -far, far, far], [0, -far, 0, 4, far]])
     pooled, gradient = backend(
         lambda x, r: with_gradients(lambda x: getattr(rcnn_ops, name)(x, r, 2), x),
-        torch.ones(1, 1, 8, 8),
-        regions,
+        LAYOUTS[layout](torch.ones(1, 4, 8, 8)),
+        regions_for(name, regions.double()).clamp(max=3e38).float(),
     )
     assert gradient.isfinite().all()
     assert pooled.min() == 0
@@ -219,11 +203,11 @@ def test_nan_never_wins_the_maximum(backend):
     compare(backend, "roi_pool", features, rois(9, 1, 6, 6), (3, 3))
 
 
-@both
+@every_op
 @pytest.mark.large
 def test_offsets_past_32_bits(backend, name):
     # Pages that are never written take no memory.
     features = torch.empty(2049, 1, 1024, 1024, dtype=torch.float16, device=backend.device)
     features[-1] = 7
-    region = backend.move(torch.tensor([[2048.0, 1000, 1000, 1020, 1020]]))
+    region = backend.move(regions_for(name, torch.tensor([[2048.0, 990, 990, 1010, 1010]])))
     assert getattr(rcnn_ops, name)(features, region, 1).item() == 7

@@ -8,17 +8,17 @@ from torch import Tensor
 from rcnn_ops.ops.boxes import at_least_float32
 
 
-def as_rois(boxes: Tensor | list[Tensor]) -> Tensor:
-    """`[K, 5]` rows of batch index and box, from those or from one `[L, 4]` tensor per image."""
+def as_rois(boxes: Tensor | list[Tensor], columns: int = 4) -> Tensor:
+    """Rows of batch index and box, from those or from one `[L, columns]` tensor per image."""
     if isinstance(boxes, Tensor):
         return boxes
     if len(boxes) == 0:
-        raise RuntimeError("boxes is an empty list, expected one [L, 4] tensor per image")
+        raise RuntimeError(f"boxes is an empty list, expected one [L, {columns}] tensor per image")
     rows: list[Tensor] = []
     for image, image_boxes in enumerate(boxes):
-        if image_boxes.dim() != 2 or image_boxes.size(1) != 4:
+        if image_boxes.dim() != 2 or image_boxes.size(1) != columns:
             shape = list(image_boxes.shape)
-            raise RuntimeError(f"boxes[{image}] has shape {shape}, expected [L, 4]")
+            raise RuntimeError(f"boxes[{image}] has shape {shape}, expected [L, {columns}]")
         # In half precision a large batch index would round to another image's.
         rows.append(torch.constant_pad_nd(at_least_float32(image_boxes), [1, 0], image))
     return rows[0] if len(rows) == 1 else torch.cat(rows)

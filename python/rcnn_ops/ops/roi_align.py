@@ -9,74 +9,78 @@ from rcnn_ops._torch_private import BroadcastingList2
 from rcnn_ops.ops import _roi
 from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients
 
-roi_align_op = DifferentiableOp(
-    "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt height, SymInt width,"
-    " int sampling_ratio, bool aligned, bool channels_last) -> Tensor"
-)
-roi_align_backward_op = BackwardOp(
-    "roi_align_backward(Tensor grad, Tensor rois, SymInt[] map_sizes, float spatial_scale,"
-    " int sampling_ratio, bool aligned, bool channels_last) -> Tensor"
-)
 
-
-@roi_align_op.fake
-def _fake(
-    input: Tensor,
-    rois: Tensor,
-    spatial_scale: float,
-    height: int,
-    width: int,
-    sampling_ratio: int,
-    aligned: bool,
-    channels_last: bool,
-) -> Tensor:
-    return _roi.new_maps(input, (rois.shape[0], input.shape[1], height, width), channels_last)
-
-
-@roi_align_backward_op.fake
-def _fake_backward(
-    grad: Tensor,
-    rois: Tensor,
-    map_sizes: list[int],
-    spatial_scale: float,
-    sampling_ratio: int,
-    aligned: bool,
-    channels_last: bool,
-) -> Tensor:
-    return _roi.new_map_gradients(grad, map_sizes, channels_last)[0]
-
-
-@roi_align_op.save
-def _save(
-    ctx: Any,
-    output: Tensor,
-    input: Tensor,
-    rois: Tensor,
-    spatial_scale: float,
-    height: int,
-    width: int,
-    sampling_ratio: int,
-    aligned: bool,
-    channels_last: bool,
-) -> None:
-    ctx.save_for_backward(rois)
-    ctx.map_sizes, ctx.channels_last = _roi.map_sizes([input]), _roi.is_channels_last(input)
-    ctx.spatial_scale, ctx.sampling_ratio, ctx.aligned = spatial_scale, sampling_ratio, aligned
-
-
-@roi_align_op.backward
-def _backward(ctx: Any, grad: Tensor) -> Gradients:
-    (rois,) = ctx.saved_tensors
-    grad_input = roi_align_backward_op(
-        grad,
-        rois,
-        ctx.map_sizes,
-        ctx.spatial_scale,
-        ctx.sampling_ratio,
-        ctx.aligned,
-        ctx.channels_last,
+def define_align_ops(name: str) -> tuple[DifferentiableOp, BackwardOp]:
+    """An op and its backward op. Those for upright and rotated boxes differ only in kernels."""
+    op = DifferentiableOp(
+        f"{name}(Tensor input, Tensor rois, float spatial_scale, SymInt height, SymInt width,"
+        " int sampling_ratio, bool aligned, bool channels_last) -> Tensor"
     )
-    return grad_input, None
+    backward_op = BackwardOp(
+        f"{name}_backward(Tensor grad, Tensor rois, SymInt[] map_sizes, float spatial_scale,"
+        " int sampling_ratio, bool aligned, bool channels_last) -> Tensor"
+    )
+
+    @op.fake
+    def fake(
+        input: Tensor,
+        rois: Tensor,
+        spatial_scale: float,
+        height: int,
+        width: int,
+        sampling_ratio: int,
+        aligned: bool,
+        channels_last: bool,
+    ) -> Tensor:
+        return _roi.new_maps(input, (rois.shape[0], input.shape[1], height, width), channels_last)
+
+    @backward_op.fake
+    def fake_backward(
+        grad: Tensor,
+        rois: Tensor,
+        map_sizes: list[int],
+        spatial_scale: float,
+        sampling_ratio: int,
+        aligned: bool,
+        channels_last: bool,
+    ) -> Tensor:
+        return _roi.new_map_gradients(grad, map_sizes, channels_last)[0]
+
+    @op.save
+    def save(
+        ctx: Any,
+        output: Tensor,
+        input: Tensor,
+        rois: Tensor,
+        spatial_scale: float,
+        height: int,
+        width: int,
+        sampling_ratio: int,
+        aligned: bool,
+        channels_last: bool,
+    ) -> None:
+        ctx.save_for_backward(rois)
+        ctx.map_sizes, ctx.channels_last = _roi.map_sizes([input]), _roi.is_channels_last(input)
+        ctx.spatial_scale, ctx.sampling_ratio, ctx.aligned = spatial_scale, sampling_ratio, aligned
+
+    @op.backward
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        (rois,) = ctx.saved_tensors
+        grad_input = backward_op(
+            grad,
+            rois,
+            ctx.map_sizes,
+            ctx.spatial_scale,
+            ctx.sampling_ratio,
+            ctx.aligned,
+            ctx.channels_last,
+        )
+        return grad_input, None
+
+    return op, backward_op
+
+
+roi_align_op, roi_align_backward_op = define_align_ops("roi_align")
 
 
 @torch.fx.wrap
@@ -113,8 +117,8 @@ def roi_align(
     )
 
 
-class RoIAlign(nn.Module):
-    """`roi_align` as a module."""
+class AlignOptions(nn.Module):
+    """What the modules for upright and rotated boxes hold."""
 
     def __init__(
         self,
@@ -129,13 +133,17 @@ class RoIAlign(nn.Module):
         self.sampling_ratio = sampling_ratio
         self.aligned = aligned
 
-    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
-        return roi_align(
-            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
-        )
-
     def extra_repr(self) -> str:
         return (
             f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
             f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
+        )
+
+
+class RoIAlign(AlignOptions):
+    """`roi_align` as a module."""
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_align(
+            input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
         )

@@ -12,6 +12,7 @@ from rcnn_ops.reference.multiscale_roi_align import multiscale_roi_align
 from rcnn_ops.reference.nms import nms, nms_padded
 from rcnn_ops.reference.postprocess_detections import postprocess_detections
 from rcnn_ops.reference.roi_align import roi_align
+from rcnn_ops.reference.roi_align_rotated import roi_align_rotated
 from rcnn_ops.reference.roi_pool import roi_pool
 from rcnn_ops.reference.smooth_l1_loss import smooth_l1_loss
 from rcnn_ops.reference.soft_nms import soft_nms
@@ -28,6 +29,7 @@ __all__ = [
     "paired_box_iou",
     "postprocess_detections",
     "roi_align",
+    "roi_align_rotated",
     "roi_pool",
     "smooth_l1_loss",
     "soft_nms",

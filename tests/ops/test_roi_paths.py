@@ -1,0 +1,111 @@
+"""The smallest inputs that reach each of the paths which the RoI kernels choose by size."""
+
+import pytest
+import torch
+
+import rcnn_ops
+from rcnn_ops import reference
+from roi_support import LAYOUTS, compare, regions_for, rotated
+from support import FLOATS, assert_close, channels_last, rois, with_gradients
+
+every_op = pytest.mark.parametrize("name", ["roi_align", "roi_pool", "roi_align_rotated"])
+every_dtype = pytest.mark.parametrize("dtype", FLOATS)
+both_layouts = pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+
+
+def maps(*shape, dtype=torch.float32, layout="contiguous"):
+    return LAYOUTS[layout](torch.randn(shape).to(dtype))
+
+
+def compare_pyramid(backend, features, regions, size, ratio=2):
+    """Levels are a factor of 2 apart, and boxes from 8 px on go to the second."""
+
+    def run(module, features, regions):
+        options = size, [1, 0.5], ratio, False, 8.0, 1
+        return with_gradients(
+            lambda *x: module.multiscale_roi_align(x, regions, *options), *features
+        )
+
+    actual = backend(run, rcnn_ops, features, regions)
+    assert_close(actual, run(reference, features, regions))
+    assert all(gradient.any() for gradient in actual[1:])
+
+
+@every_op
+@every_dtype
+def test_maps_and_gradients_that_are_transposed_first(backend, name, dtype):
+    regions = regions_for(name, rois(80, 2, 8, 9))
+    compare(backend, name, maps(2, 34, 8, 9, dtype=dtype), regions, (7, 7))
+
+
+@every_dtype
+def test_a_pyramid_that_is_transposed_first(backend, dtype):
+    features = [maps(2, 34, 12, 14, dtype=dtype), maps(2, 34, 6, 7, dtype=dtype)]
+    compare_pyramid(backend, features, rois(60, 2, 12, 14), (3, 4))
+
+
+@every_op
+@every_dtype
+def test_channels_last_throughout_and_in_several_slabs(backend, name, dtype):
+    def run(module, features, regions, upstream):
+        pooled = getattr(module, name)(features.requires_grad_(), regions, (7, 7))
+        return pooled.detach(), *torch.autograd.grad(pooled, features, upstream)
+
+    count = 41 if name == "roi_pool" else 5  # from which RoIPool transposes the gradient
+    features = maps(2, 264, 5, 9, dtype=dtype, layout="channels_last")
+    regions = regions_for(name, rois(count, 2, 5, 9))
+    regions[5:-1, 0] = -1
+    arguments = features, regions, channels_last(torch.randn(count, 264, 7, 7).to(dtype))
+    assert_close(backend(run, rcnn_ops, *arguments), run(reference, *arguments), looser=2)
+
+
+def mostly_padding(count, images, height, width):
+    """The reference is quick to skip padding. Real RoIs remain at the start, and from 960 on."""
+    regions = rois(count, images, height, width)
+    regions[30:960, 0] = -1
+    return regions
+
+
+@pytest.mark.parametrize("images", [1, 2])
+def test_more_rois_than_a_block_takes_in_a_round(backend, images):
+    regions = mostly_padding(1100, images, 12, 14)
+    compare_pyramid(backend, [maps(images, 2, 12, 14), maps(images, 2, 6, 7)], regions, (1, 1))
+    compare(backend, "roi_align_rotated", maps(images, 2, 12, 14), rotated(regions), (1, 1))
+
+
+@every_op
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_rois_that_come_grouped_by_image(backend, name, dtype):
+    regions = mostly_padding(1030, 9, 6, 7)
+    regions[:30, 0], regions[960:, 0] = torch.arange(30) // 10, torch.arange(70) // 15 + 4
+    compare(backend, name, maps(9, 2, 6, 7, dtype=dtype), regions_for(name, regions), (1, 1))
+
+
+def test_more_rois_than_a_block_of_roi_pool_takes_in_a_round(backend):
+    regions = rois(200, 1, 6, 6)
+    regions[20:180, 0] = -1
+    compare(backend, "roi_pool", maps(1, 390, 6, 6), regions, (1, 1))
+
+
+@every_op
+@every_dtype
+@both_layouts
+def test_many_rois_on_a_small_map_are_summed_in_parts(backend, name, dtype, layout):
+    features = maps(1, 4, 5, 9, dtype=dtype, layout=layout)
+    compare(backend, name, features, regions_for(name, rois(33, 1, 5, 9)), (13, 12))
+
+
+@every_dtype
+@both_layouts
+def test_few_rois_on_a_large_pyramid(backend, dtype, layout):
+    features = [maps(2, 2, 130 // s, 300 // s, dtype=dtype, layout=layout) for s in (1, 2)]
+    regions = rois(10, 1, 30, 30)
+    regions[-1] = torch.tensor([1, 290, 120, 297, 126.5])
+    compare_pyramid(backend, features, regions, (3, 3))
+
+
+@every_dtype
+def test_few_rotated_rois_on_a_large_map(backend, dtype):
+    regions = rotated(rois(10, 1, 20, 20))
+    regions[-1] = torch.tensor([1, 290, 120, 30, 8, 40])
+    compare(backend, "roi_align_rotated", maps(2, 2, 130, 300, dtype=dtype), regions, (3, 3))
