@@ -6,11 +6,6 @@
 namespace rcnn::ops {
 namespace {
 
-// torch's promotion, for a floating `a`.
-ScalarType promote(ScalarType a, ScalarType b) {
-  return a == b || !is_floating(b) ? a : computing_type(a, b);
-}
-
 // Sets the weight's run and count. A weight that is broadcast along a middle dimension has no such
 // description, and is spelled out.
 Tensor fit_weight(Workspace& workspace, const Tensor& weight, Sizes shape, ScalarType type,
