@@ -1,47 +1,21 @@
 #include "kernels/generate_proposals.h"
 
-#include <functional>
-
-#include "cpu/sort.h"
+#include "cpu/select.h"
 #include "cpu/threads.h"
 
 namespace rcnn {
 namespace {
 
-// A logit that somewhat more than `slots` anchors reach, judged from a sample; NaN if all are
-// needed.
-template <class T>
-T estimate_cut(const ProposalParams& p, int64_t image, int level) {
-  constexpr int kSamples = 1024;
-  const int64_t anchors = p.levels[level].anchors();
-  const double expected = 1.0 * kSamples * p.levels[level].slots / anchors;
-  const int rank = int(expected + 3 * std::sqrt(expected) + 3);
-  if (anchors < 4 * kSamples || rank > kSamples / 2) return NAN;
-  T sample[kSamples];
-  for (uint32_t i = 0; i < kSamples; ++i) {
-    // Steps of the golden ratio do not fall in with the period of the map's rows.
-    const uint32_t index = uint64_t{i * 0x9e3779b9u} * anchors >> 32;
-    sample[i] = larger(p.logit<T>(image, level, p.locate(level, index)), -T(INFINITY));
-  }
-  std::nth_element(sample, sample + rank, sample + kSamples, std::greater<T>());
-  return sample[rank];
-}
-
 // The indices of the anchors whose logit is not below `cut`, in any order.
 template <class S>
 std::vector<uint32_t> find_not_below(const ProposalLevel& level, int64_t image, Compute<S> cut) {
-  using V = Vec<Compute<S>>;
   const FeatureMap& map = level.objectness;
   const int64_t shapes = level.anchors_per_cell, width = map.width;
   std::vector<uint32_t> found;
   // Scans `count` adjacent logits, whose indices are `step` apart.
   const auto scan = [&](int64_t offset, int64_t count, int64_t index, int64_t step) {
-    const S* logits = static_cast<const S*>(map.data) + offset;
-    for (int64_t i = 0; i < count; i += kLanes<V>) {
-      const uint32_t present = first_lanes<V>(count - i);
-      for_each_bit(present & ~lanes_greater(splat<V>(cut), load_first<V>(logits + i, count - i)),
-                   [&](int lane) { found.push_back(uint32_t(index + (i + lane) * step)); });
-    }
+    for_each_not_below(static_cast<const S*>(map.data) + offset, count, cut,
+                       [&](int64_t i) { found.push_back(uint32_t(index + i * step)); });
   };
   for (int64_t row = 0; row < map.height; ++row) {
     const int64_t first = row * width * shapes;
@@ -62,28 +36,17 @@ std::vector<uint32_t> find_not_below(const ProposalLevel& level, int64_t image, 
 template <class T>
 void select_in_level(const ProposalParams& p, int64_t image, int level) {
   const ProposalLevel& own = p.levels[level];
-  for (T cut = estimate_cut<T>(p, image, level);; cut = NAN) {
+  if (own.slots == 0) return;
+  const auto logit_at = [&](uint32_t i) { return p.logit<T>(image, level, p.locate(level, i)); };
+  const auto ranked = rank_best(own.anchors(), own.slots, -T(INFINITY), logit_at, [&](T cut) {
     std::vector<uint32_t> found;
     with_storage_type(p.objectness_dtype, [&](auto type) {
       found = find_not_below<decltype(type)>(own, image, Compute<decltype(type)>(cut));
     });
-    Sorter<uint32_t> by_index(found.size());
-    for (const uint32_t index : found) by_index.add(index, index);
-    by_index.sort();
-    Sorter<Bits<T>> ranked(found.size());
-    int64_t reach_the_cut = 0;
-    for (int64_t i = 0; i < by_index.size(); ++i) {
-      const T logit = p.logit<T>(image, level, p.locate(level, by_index[i].index));
-      ranked.add(rank_key(logit), by_index[i].index);
-      reach_the_cut += logit >= cut;
-    }
-    if (reach_the_cut < own.slots && ranked.size() < own.anchors())
-      continue;  // a misleading sample
-    ranked.sort();
-    for (int64_t rank = 0; rank < own.slots; ++rank)
-      p.propose<T>(image, level, rank, ranked[rank].index);
-    return;
-  }
+    return found;
+  });
+  for (int64_t rank = 0; rank < own.slots; ++rank)
+    p.propose<T>(image, level, rank, ranked[rank].index);
 }
 
 }  // namespace

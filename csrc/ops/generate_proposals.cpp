@@ -49,8 +49,7 @@ std::tuple<Tensor, Tensor, Tensor> generate_proposals(
   p.objectness_dtype = kernel_dtype(objectness[0].scalar_type());
   p.deltas_dtype = kernel_dtype(deltas[0].scalar_type());
   p.level_count = int(objectness.size());
-  const double probability = clamp_index(score_threshold, 0.0, 1.0);
-  p.least_logit = std::log(probability) - std::log1p(-probability);
+  p.least_logit = logit_of(score_threshold);
   int64_t count = 0;
   for (int i = 0; i < p.level_count; ++i) {
     cell_anchors[i] = workspace.dense(cell_anchors[i], type);
