@@ -90,4 +90,5 @@ def encode_masks(masks: Tensor) -> list[RunLengths]:
         [{'size': [2, 2], 'counts': b'0120'}]
     """
     text = _encode_masks(masks).numpy().tobytes()
-    return [{"size": list(masks.shape[1:]), "counts": counts} for counts in text.split()]
+    _, height, width = masks.shape
+    return [{"size": [height, width], "counts": counts} for counts in text.split()]
