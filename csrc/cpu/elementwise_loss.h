@@ -2,8 +2,7 @@
 //
 // The loss is a class `Terms`, made from the parameters, the range of a block and a buffer of that
 // length. It has `loss(input, i, left)` and `gradient(input, upstream, i, left)` for the vector at
-// entry i, of which `left` lanes exist. `kCost` is the rough cost of an entry, in instructions, and
-// `kHasJointPass` says whether one call may ask for both.
+// entry i, of which `left` lanes exist. `kCost` is the rough cost of an entry, in instructions.
 #pragma once
 
 #include "cpu/simd.h"
@@ -45,9 +44,7 @@ double run_block(const Params p, int64_t begin, int64_t end) {
 
 template <class S, class Terms, bool Sums, class Params>
 auto choose_passes(const Params& p) {
-  if constexpr (Terms::kHasJointPass) {
-    if (p.loss && p.gradient) return &run_block<S, Terms, true, true, Sums, Params>;
-  }
+  if (p.loss && p.gradient) return &run_block<S, Terms, true, true, Sums, Params>;
   return p.loss ? &run_block<S, Terms, true, false, Sums, Params>
                 : &run_block<S, Terms, false, true, Sums, Params>;
 }

@@ -46,7 +46,6 @@ class FocalTerms {
  public:
   using V = Vec<Compute<S>>;
   static constexpr int kCost = 10;
-  static constexpr bool kHasJointPass = false;
 
   RCNN_INLINE FocalTerms(const FocalLossParams& p, int64_t begin, int64_t end, S* buffer)
       : curve_(p.options), begin_(begin), targets_(block_targets(p, begin, end, buffer)) {

@@ -21,7 +21,6 @@ class SmoothL1Terms {
   using T = Compute<S>;
   using V = Vec<T>;
   static constexpr int kCost = 1;
-  static constexpr bool kHasJointPass = true;
 
   RCNN_INLINE SmoothL1Terms(const SmoothL1Params& p, int64_t begin, int64_t end, S* buffer)
       : curve_(T(p.beta)),

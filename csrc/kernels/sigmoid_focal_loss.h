@@ -7,7 +7,7 @@ namespace rcnn {
 
 constexpr int64_t kIgnoredLabel = -1;
 
-// Gives the loss or the gradient, not both. Of `target` and `labels`, one is null.
+// Of `target` and `labels`, one is null.
 struct FocalLossParams : ElementwiseLossParams {
   const int64_t* labels;  // [count / classes]; `classes` itself is the background
   int64_t classes;

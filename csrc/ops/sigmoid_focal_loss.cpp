@@ -32,9 +32,12 @@ bool check_targets(const Arguments& arguments, const Tensor& targets, Sizes shap
   return true;
 }
 
-// Gives the loss, or a gradient if `grad` is given.
-Tensor run(std::optional<Tensor> grad, Tensor& inputs, Tensor& targets, double alpha, double gamma,
-           const std::string& reduction_name, bool by_targets) {
+enum class Gradient { kNone, kOfInputs, kOfTargets };
+
+// Gives the loss unless `grad` is given.
+LossOutputs run(std::optional<Tensor> grad, Tensor& inputs, Tensor& targets, double alpha,
+                double gamma, const std::string& reduction_name, Gradient gradient) {
+  const bool by_targets = gradient == Gradient::kOfTargets;
   const Arguments arguments("inputs", inputs);
   arguments.check("inputs", inputs, Numbers::kFloating);
   const std::vector<int64_t> shape = to_vector(inputs.sizes());
@@ -51,14 +54,12 @@ Tensor run(std::optional<Tensor> grad, Tensor& inputs, Tensor& targets, double a
   ScalarType type = promote(inputs.scalar_type(), targets.scalar_type());
   if (grad) type = promote(type, grad->scalar_type());
   Workspace workspace(inputs);
-  const Sizes result_shape = grad ? Sizes(shape) : loss_shape;
-  if (p.count == 0) return workspace.zeros(result_shape, type);
+  const LossOutputs out(workspace, shape, type, !grad, gradient != Gradient::kNone, p);
+  if (p.count == 0) return out;
 
   inputs = workspace.dense(inputs, type);
   targets = workspace.dense(targets, has_labels ? ScalarType::Long : type);
   if (grad) grad = workspace.dense(*grad, type);
-  const Tensor result = workspace.empty(result_shape, type);
-  p.dtype = kernel_dtype(type);
   p.input = input_data(inputs);
   if (has_labels) {
     p.labels = input_data<int64_t>(targets);
@@ -67,22 +68,32 @@ Tensor run(std::optional<Tensor> grad, Tensor& inputs, Tensor& targets, double a
     p.target = input_data(targets);
   }
   p.upstream = input_data(grad);
-  (grad ? p.gradient : p.loss) = output_data(result);
   rcnn::sigmoid_focal_loss(p, workspace);
-  return result;
+  return out;
 }
 
 Tensor sigmoid_focal_loss(Tensor inputs, Tensor targets, double alpha, double gamma,
                           StringHandle reduction) {
-  return run(std::nullopt, inputs, targets, alpha, gamma, take_string(reduction), false);
+  return *run(std::nullopt, inputs, targets, alpha, gamma, take_string(reduction), Gradient::kNone)
+              .loss;
+}
+
+std::tuple<Tensor, Tensor> sigmoid_focal_loss_and_gradient(Tensor inputs, Tensor targets,
+                                                           double alpha, double gamma,
+                                                           StringHandle reduction) {
+  const LossOutputs out =
+      run(std::nullopt, inputs, targets, alpha, gamma, take_string(reduction), Gradient::kOfInputs);
+  return {*out.loss, *out.gradient};
 }
 
 Tensor sigmoid_focal_loss_backward(Tensor grad, Tensor inputs, Tensor targets, double alpha,
                                    double gamma, StringHandle reduction, bool by_targets) {
-  return run(grad, inputs, targets, alpha, gamma, take_string(reduction), by_targets);
+  const Gradient gradient = by_targets ? Gradient::kOfTargets : Gradient::kOfInputs;
+  return *run(grad, inputs, targets, alpha, gamma, take_string(reduction), gradient).gradient;
 }
 
 RCNN_REGISTER(sigmoid_focal_loss);
+RCNN_REGISTER(sigmoid_focal_loss_and_gradient);
 RCNN_REGISTER(sigmoid_focal_loss_backward);
 
 }  // namespace

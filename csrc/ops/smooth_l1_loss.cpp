@@ -30,14 +30,10 @@ Tensor fit_weight(Workspace& workspace, const Tensor& weight, Sizes shape, Scala
   return torch::stable::copy_(full, weight);
 }
 
-struct Outputs {
-  std::optional<Tensor> loss, gradient;
-};
-
 // Gives the loss unless `grad` is given, and the gradient of `input` if `with_gradient`.
-Outputs run(std::optional<Tensor> grad, Tensor& input, Tensor& target,
-            std::optional<Tensor>& weight, double beta, const std::string& reduction_name,
-            bool with_gradient) {
+LossOutputs run(std::optional<Tensor> grad, Tensor& input, Tensor& target,
+                std::optional<Tensor>& weight, double beta, const std::string& reduction_name,
+                bool with_gradient) {
   check_at_least("beta", beta, 0);
   const Arguments arguments("input", input);
   arguments.check("input", input, Numbers::kFloating);
@@ -54,24 +50,18 @@ Outputs run(std::optional<Tensor> grad, Tensor& input, Tensor& target,
   SmoothL1Params p{};
   p.count = input.numel();
   if (weight) weight = fit_weight(workspace, *weight, shape, type, p);
-  Outputs out;
-  if (!grad)
-    out.loss = p.count ? workspace.empty(loss_shape, type) : workspace.zeros(loss_shape, type);
-  if (with_gradient) out.gradient = workspace.empty(shape, type);
+  p.reduction = reduction;
+  const LossOutputs out(workspace, shape, type, !grad, with_gradient, p);
   if (p.count == 0) return out;
 
   input = workspace.dense(input, type);
   target = workspace.dense(target, type);
   if (grad) grad = workspace.dense(*grad, type);
-  p.dtype = kernel_dtype(type);
   p.input = input_data(input);
   p.target = input_data(target);
   p.weight = input_data(weight);
   p.beta = beta;
-  p.reduction = reduction;
   p.upstream = input_data(grad);
-  p.loss = out.loss ? output_data(*out.loss) : nullptr;
-  p.gradient = out.gradient ? output_data(*out.gradient) : nullptr;
   rcnn::smooth_l1_loss(p, workspace);
   return out;
 }
@@ -84,7 +74,8 @@ Tensor smooth_l1_loss(Tensor input, Tensor target, std::optional<Tensor> weight,
 std::tuple<Tensor, Tensor> smooth_l1_loss_and_gradient(Tensor input, Tensor target,
                                                        std::optional<Tensor> weight, double beta,
                                                        StringHandle reduction) {
-  const Outputs out = run(std::nullopt, input, target, weight, beta, take_string(reduction), true);
+  const LossOutputs out =
+      run(std::nullopt, input, target, weight, beta, take_string(reduction), true);
   return {*out.loss, *out.gradient};
 }
 

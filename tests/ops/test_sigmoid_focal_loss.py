@@ -117,6 +117,16 @@ def test_dtypes_of_targets(backend, dtype):
     assert_close(backend(rcnn_ops.sigmoid_focal_loss, inputs, classes), expected.float())
 
 
+def test_each_backward_pass_has_its_own_scale(backend):
+    inputs = torch.randn(9, 4, device=backend.device, requires_grad=True)
+    classes = torch.arange(9, device=backend.device) % 6 - 1
+    loss = rcnn_ops.sigmoid_focal_loss(inputs, classes, reduction="sum")
+    first, second = (torch.autograd.grad(k * loss, inputs, retain_graph=True)[0] for k in (3, 1))
+    assert_close(first, 3 * second)
+    loss = rcnn_ops.sigmoid_focal_loss(inputs, classes, reduction="sum")
+    assert not torch.autograd.grad(INF * loss, inputs)[0][classes < 0].any()
+
+
 def test_autocast_gives_float32(backend):
     inputs = torch.full((400, 100), 8.0, dtype=torch.float16, device=backend.device)
     inputs.requires_grad_()

@@ -5,12 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients
+from rcnn_ops.ops import _early_gradient
+from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients, Op
 
 _loss = DifferentiableOp(
     "sigmoid_focal_loss(Tensor inputs, Tensor targets, float alpha, float gamma, str reduction)"
     " -> Tensor",
     float32_autocast=True,
+)
+_loss_and_gradient = Op(
+    "sigmoid_focal_loss_and_gradient(Tensor inputs, Tensor targets, float alpha, float gamma,"
+    " str reduction) -> (Tensor, Tensor)"
 )
 _loss_backward = BackwardOp(
     "sigmoid_focal_loss_backward(Tensor grad, Tensor inputs, Tensor targets, float alpha,"
@@ -22,6 +27,14 @@ _loss_backward = BackwardOp(
 def _fake(inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str) -> Tensor:
     shape = inputs.shape if reduction == "none" else ()
     return inputs.new_empty(shape, dtype=torch.promote_types(inputs.dtype, targets.dtype))
+
+
+@_loss_and_gradient.fake
+def _fake_with_gradient(
+    inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
+) -> tuple[Tensor, Tensor]:
+    loss = _fake(inputs, targets, alpha, gamma, reduction)
+    return loss, loss.new_empty(inputs.shape)
 
 
 @_loss_backward.fake
@@ -48,15 +61,32 @@ def _save(
     gamma: float,
     reduction: str,
 ) -> None:
-    ctx.save_for_backward(inputs, targets)
+    ctx.save_for_backward(inputs, targets, None)
+    ctx.alpha, ctx.gamma, ctx.reduction, ctx.has_early_gradient = alpha, gamma, reduction, False
+
+
+@_loss.eager_forward
+def _eager_forward(
+    ctx: Any, inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
+) -> Tensor:
+    if ctx.needs_input_grad[0] and _early_gradient.is_worthwhile(inputs, reduction):
+        loss, early_gradient = _loss_and_gradient.kernel(inputs, targets, alpha, gamma, reduction)
+    else:
+        loss, early_gradient = _loss.kernel(inputs, targets, alpha, gamma, reduction), None
+    ctx.save_for_backward(inputs, targets, early_gradient)
     ctx.alpha, ctx.gamma, ctx.reduction = alpha, gamma, reduction
+    ctx.has_early_gradient = early_gradient is not None
+    return loss
 
 
 @_loss.backward
 def _backward(ctx: Any, grad: Tensor) -> Gradients:
-    inputs, targets = ctx.saved_tensors
+    inputs, targets, early_gradient = ctx.saved_tensors
     grad_inputs = grad_targets = None
-    if ctx.needs_input_grad[0]:
+    if ctx.has_early_gradient:
+        ctx.has_early_gradient = False  # it is given away, so a second backward pass recomputes it
+        grad_inputs = _early_gradient.scaled(early_gradient, grad)
+    if grad_inputs is None and ctx.needs_input_grad[0]:
         grad_inputs = _loss_backward(
             grad, inputs, targets, ctx.alpha, ctx.gamma, ctx.reduction, False
         )
