@@ -11,7 +11,7 @@ constexpr int kThreads = 256, kWarps = kThreads / kWarp, kPatchRows = 16;
 constexpr int64_t kEnoughBlocks = 8192;
 
 template <class S>
-RCNN_KERNEL(kThreads) paint_boxes(const PasteParams p, unsigned blocks_per_mask) {
+RCNN_KERNEL(kThreads, 4) paint_boxes(const PasteParams p, unsigned blocks_per_mask) {
   using T = Compute<S>;
   const int64_t mask = blockIdx.x / blocks_per_mask;
   const PasteAxis<T> rows = p.rows<T>(mask), columns = p.columns<T>(mask);
