@@ -98,6 +98,6 @@ SSDLITE = Head(
 
 
 def cases() -> Iterator[Case]:
-    yield RETINANET.case("RetinaNet's detections, 201,600 anchors x 91")
-    yield FCOS_HEAD.case("FCOS's detections, 22,400 anchors x 91")
-    yield SSDLITE.case("SSDlite's detections, 3,234 anchors x 91")
+    yield RETINANET.case("One-stage detections, RetinaNet, 201,600 anchors x 91")
+    yield FCOS_HEAD.case("One-stage detections, FCOS, 22,400 anchors x 91")
+    yield SSDLITE.case("One-stage detections, SSDlite, 3,234 anchors x 91")
