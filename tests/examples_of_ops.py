@@ -39,6 +39,11 @@ def _pyramid(fine, coarse, regions):
     return rcnn_ops.multiscale_roi_align([fine, coarse], regions, 3, [0.25, 0.125], 2, False, 32.0)
 
 
+def _focal_loss_of_classes(logits):
+    classes = torch.arange(logits.shape[0], device=logits.device) - 1
+    return rcnn_ops.sigmoid_focal_loss(logits, classes, reduction="sum")
+
+
 def make_examples(scale=1):
     """Larger `scale` gives enough work for several threads."""
     torch.manual_seed(0)
@@ -53,6 +58,7 @@ def make_examples(scale=1):
     )
     pool = {"output_size": (3, 2), "spatial_scale": 0.25}
     turned, as_rotated = rotated_boxes(2, n), {"fmt": "cxcywhr"}
+    masks = torch.randn(n, 9, 40).sub(0.6).relu()
     return {
         "box_iou": Example(rcnn_ops.box_iou, (a, b[:20]), 2),
         "complete_box_iou": Example(rcnn_ops.complete_box_iou, (head[2], b), 2),
@@ -114,6 +120,22 @@ def make_examples(scale=1):
         "generate_proposals": Example(_proposals, rpn),
         "postprocess_detections": Example(
             partial(rcnn_ops.postprocess_detections, image_sizes=[(90, 90)] * 2), head, 3
+        ),
+        "postprocess_one_stage": Example(
+            partial(rcnn_ops.postprocess_one_stage, image_sizes=[(90, 90)] * 2),
+            (head[0], torch.randn(2, n, 4), a),
+        ),
+        "sigmoid_focal_loss": Example(
+            rcnn_ops.sigmoid_focal_loss, (torch.randn(n, n), torch.rand(n, n)), 2
+        ),
+        "sigmoid_focal_loss_of_classes": Example(_focal_loss_of_classes, (torch.randn(n, n),), 1),
+        "paste_masks": Example(
+            partial(rcnn_ops.paste_masks, image_size=(50, 70)), (torch.rand(n, 7, 7), a)
+        ),
+        "masks_to_boxes": Example(rcnn_ops.masks_to_boxes, (masks,)),
+        "mask_iou": Example(rcnn_ops.mask_iou, (masks, masks[:9].clone())),
+        "mask_nms": Example(
+            lambda m, s, i: rcnn_ops.mask_nms(m, s, 0.15, i), (masks, scores, idxs), 0, False
         ),
     }
 

@@ -30,6 +30,16 @@ struct BoxCoding {
     return {x - half_width, y - half_height, x + half_width, y + half_height};
   }
 
+  // FCOS's coding (Tian et al. 2019): the four deltas are how far the left, top, right and bottom
+  // sides are from the centre of `box`, in units of its size.
+  template <class T>
+  RCNN_INLINE Box<T> decode_distances(const Deltas<T>& deltas, const Box<T>& box) const {
+    const T x = (box.x1 + box.x2) / 2, y = (box.y1 + box.y2) / 2;
+    return {x - deltas.x / T(weights[0]) * box.width(), y - deltas.y / T(weights[1]) * box.height(),
+            x + deltas.width / T(weights[2]) * box.width(),
+            y + deltas.height / T(weights[3]) * box.height()};
+  }
+
   // Returns the gradient of `deltas`, and adds that of `box` to `by_box`.
   template <class T>
   RCNN_INLINE Deltas<T> gradient(const Deltas<T>& deltas, const Box<T>& box, const Box<T>& upstream,

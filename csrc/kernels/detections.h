@@ -8,6 +8,17 @@
 
 namespace rcnn {
 
+template <class T>
+RCNN_INLINE T sigmoid(T logit) {
+  return 1 / (1 + exponential(-logit));
+}
+
+// Infinite at 0 and 1, and beyond them.
+inline double logit_of(double probability) {
+  probability = clamp_index(probability, 0.0, 1.0);
+  return std::log(probability) - std::log1p(-probability);
+}
+
 // NMS's input, [batch, count] entries, and how a box gets onto it.
 struct CandidateList {
   DType dtype;  // of all that is floating here: float32 or float64
@@ -25,8 +36,13 @@ struct CandidateList {
   template <class T>
   RCNN_INLINE void add(int64_t image, int64_t slot, const Deltas<T>& deltas, const Box<T>& origin,
                        T score, int64_t group, int64_t source) const {
-    const Box<T> box =
-        clip(coding.decode(deltas, origin), static_cast<const ImageSize<T>*>(image_sizes)[image]);
+    add_decoded(image, slot, coding.decode(deltas, origin), score, group, source);
+  }
+
+  template <class T>
+  RCNN_INLINE void add_decoded(int64_t image, int64_t slot, const Box<T>& decoded, T score,
+                               int64_t group, int64_t source) const {
+    const Box<T> box = clip(decoded, static_cast<const ImageSize<T>*>(image_sizes)[image]);
     const int64_t at = image * count + slot;
     static_cast<Box<T>*>(boxes)[at] = box;
     static_cast<T*>(scores)[at] = score;
@@ -55,7 +71,7 @@ struct GatherParams {
       box = static_cast<const Box<T>*>(list.boxes)[from];
       score = static_cast<const T*>(list.scores)[from];
       kept[at] = list.sources[from];
-      if (scores_are_logits) score = 1 / (1 + exponential(-score));
+      if (scores_are_logits) score = sigmoid(score);
     }
     static_cast<Box<T>*>(boxes)[at] = box;
     static_cast<T*>(scores)[at] = score;

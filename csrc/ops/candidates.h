@@ -6,6 +6,15 @@
 
 namespace rcnn::ops {
 
+// Eight bytes for each id, which are equal where the ids are.
+inline Tensor dense_group_ids(Workspace& workspace, const Tensor& idxs) {
+  if (!is_floating(idxs.scalar_type())) return workspace.dense(idxs, ScalarType::Long);
+  // Detectors often keep class ids in a float column. Equal ids have equal bits, once -0 is 0.
+  const Tensor ids = workspace.dense(idxs, ScalarType::Double);
+  const Tensor zero = workspace.zeros({}, ScalarType::Double);
+  return workspace.dense(torch::stable::subtract(zero, ids), ScalarType::Double);
+}
+
 struct Candidates {
   Tensor boxes, scores;
   std::optional<Tensor> idxs;
@@ -24,15 +33,7 @@ struct Candidates {
   void make_dense(Workspace& workspace, ScalarType box_type, ScalarType score_type) {
     boxes = workspace.dense(boxes, box_type);
     scores = workspace.dense(scores, score_type);
-    if (!idxs) return;
-    // Detectors often keep class ids in a float column. Equal ids have equal bits, once -0 is 0.
-    if (is_floating(idxs->scalar_type())) {
-      const Tensor ids = workspace.dense(*idxs, ScalarType::Double);
-      const Tensor zero = workspace.zeros({}, ScalarType::Double);
-      idxs = workspace.dense(torch::stable::subtract(zero, ids), ScalarType::Double);
-    } else {
-      idxs = workspace.dense(*idxs, ScalarType::Long);
-    }
+    if (idxs) idxs = dense_group_ids(workspace, *idxs);
   }
 };
 

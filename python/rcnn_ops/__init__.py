@@ -17,15 +17,19 @@ from rcnn_ops.ops.box_iou import (
 from rcnn_ops.ops.boxes import box_area, box_convert, clip_boxes_to_image, remove_small_boxes
 from rcnn_ops.ops.decode_boxes import decode_boxes, encode_boxes
 from rcnn_ops.ops.generate_proposals import generate_proposals
+from rcnn_ops.ops.masks import encode_masks, mask_iou, mask_nms, masks_to_boxes
 from rcnn_ops.ops.match_boxes import match_boxes
 from rcnn_ops.ops.multiscale_roi_align import MultiScaleRoIAlign, multiscale_roi_align
 from rcnn_ops.ops.nms import batched_nms, nms, nms_padded
+from rcnn_ops.ops.paste_masks import paste_masks
 from rcnn_ops.ops.postprocess_detections import postprocess_detections
+from rcnn_ops.ops.postprocess_one_stage import postprocess_one_stage
 from rcnn_ops.ops.roi_align import RoIAlign, roi_align
 from rcnn_ops.ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from rcnn_ops.ops.roi_pool import RoIPool, roi_pool
 from rcnn_ops.ops.sample_boxes import sample_boxes
 from rcnn_ops.ops.selective_search import selective_search
+from rcnn_ops.ops.sigmoid_focal_loss import sigmoid_focal_loss
 from rcnn_ops.ops.smooth_l1_loss import SmoothL1Loss, smooth_l1_loss
 from rcnn_ops.ops.soft_nms import soft_nms
 from rcnn_ops.ops.warp_regions import warp_regions
@@ -48,25 +52,32 @@ __all__ = [
     "distance_box_iou",
     "distance_box_iou_loss",
     "encode_boxes",
+    "encode_masks",
     "generalized_box_iou",
     "generalized_box_iou_loss",
     "generate_anchors",
     "generate_proposals",
     "make_cell_anchors",
+    "mask_iou",
+    "mask_nms",
+    "masks_to_boxes",
     "match_boxes",
     "multiscale_roi_align",
     "nms",
     "nms_padded",
     "onnx_translations",
     "paired_box_iou",
+    "paste_masks",
     "patch_torchvision",
     "postprocess_detections",
+    "postprocess_one_stage",
     "remove_small_boxes",
     "roi_align",
     "roi_align_rotated",
     "roi_pool",
     "sample_boxes",
     "selective_search",
+    "sigmoid_focal_loss",
     "smooth_l1_loss",
     "soft_nms",
     "warp_regions",

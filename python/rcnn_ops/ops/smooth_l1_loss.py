@@ -1,13 +1,13 @@
 """The smooth-L1 loss, with weights."""
 
 import functools
-import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients, Op, is_last_derivative
+from rcnn_ops.ops import _early_gradient
+from rcnn_ops.ops._define import BackwardOp, DifferentiableOp, Gradients, Op
 
 _loss = DifferentiableOp(
     "smooth_l1_loss(Tensor input, Tensor target, Tensor? weight, float beta, str reduction)"
@@ -69,12 +69,7 @@ def _save(
 def _eager_forward(
     ctx: Any, input: Tensor, target: Tensor, weight: Tensor | None, beta: float, reduction: str
 ) -> Tensor:
-    """Takes the gradient of a reduced loss in the same pass, which spares reading the input twice.
-
-    Half precision does not: its gradient would underflow before a loss scale reached it. Nor does
-    a GPU, where looking at that scale would mean waiting.
-    """
-    if input.is_cpu and reduction != "none" and input.itemsize > 2:
+    if _early_gradient.is_worthwhile(input, reduction):
         loss, early_gradient = _loss_and_gradient.kernel(input, target, weight, beta, reduction)
     else:
         loss, early_gradient = _loss.kernel(input, target, weight, beta, reduction), None
@@ -83,27 +78,13 @@ def _eager_forward(
     return loss
 
 
-def _scaled(early_gradient: Tensor, grad: Tensor) -> Tensor | None:
-    """`early_gradient` times `grad`, in place, or None if that is no job for plain arithmetic."""
-    if not is_last_derivative(grad):
-        return None
-    try:
-        scale = grad.item()
-    except RuntimeError:  # a batch of gradients, from `is_grads_batched`
-        return None
-    if not math.isfinite(scale):  # zero weights must still give 0
-        return None
-    # Through `data`, later changes to it do not count as changes to a saved tensor.
-    return early_gradient.data if scale == 1 else early_gradient.data.mul_(grad)
-
-
 @_loss.backward
 def _backward(ctx: Any, grad: Tensor) -> Gradients:
     input, target, weight, early_gradient = ctx.saved_tensors
     grad_input = grad_target = grad_weight = None
     if ctx.has_early_gradient:
         ctx.has_early_gradient = False  # it is given away, so a second backward pass recomputes it
-        grad_input = _scaled(early_gradient, grad)
+        grad_input = _early_gradient.scaled(early_gradient, grad)
     if grad_input is None:
         grad_input = _loss_backward(grad, input, target, weight, ctx.beta, ctx.reduction)
     if ctx.needs_input_grad[1]:
