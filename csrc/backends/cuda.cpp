@@ -83,14 +83,6 @@ void Device::zero(void* data, size_t bytes) {
   check_cuda(cudaMemsetAsync(data, 0, bytes, cudaStream_t(stream_)));
 }
 
-int64_t Device::read(const int64_t* value) {
-  const auto stream = cudaStream_t(stream_);
-  int64_t result = 0;
-  check_cuda(cudaMemcpyAsync(&result, value, sizeof result, cudaMemcpyDeviceToHost, stream));
-  check_cuda(cudaStreamSynchronize(stream));
-  return result;
-}
-
 int64_t* Device::length_slot() {
   length_slot_ = pinned_slots.take();
   *length_slot_ = kNotWritten;

@@ -31,11 +31,7 @@ class Device {
   void copy(void* to, const void* from, size_t bytes);
   void zero(void* data, size_t bytes);
 
-  // Waits for the device. Only ops whose output length depends on the data call this.
-  int64_t read(const int64_t* value);
-
-  // Where a kernel writes, once, the length of such an output, and never reads it. The host learns
-  // it from here sooner than by `read`.
+  // Where a kernel leaves the length of an output that depends on the data. No other op waits.
   int64_t* length_slot();
   int64_t wait_for_length();
 

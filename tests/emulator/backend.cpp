@@ -30,14 +30,12 @@ void Device::copy(void* to, const void* from, size_t bytes) { std::memcpy(to, fr
 
 void Device::zero(void* data, size_t bytes) { std::memset(data, 0, bytes); }
 
-int64_t Device::read(const int64_t* value) {
-  ++waits;
-  return *value;
-}
-
 int64_t* Device::length_slot() { return length_slot_ = scratch<int64_t>(1); }
 
-int64_t Device::wait_for_length() { return read(length_slot_); }
+int64_t Device::wait_for_length() {
+  ++waits;
+  return *length_slot_;
+}
 
 extern "C" __attribute__((visibility("default"))) int64_t rcnn_ops_box_tests() {
   return emulator::box_tests;

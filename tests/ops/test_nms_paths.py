@@ -5,6 +5,7 @@ import torch
 
 import backends
 import rcnn_ops
+from rotated_boxes import rotated_boxes
 from support import assert_same, boxes, spoil
 
 pytestmark = pytest.mark.cuda_code
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.cuda_code
 TYPE_PAIRS = [
     (a, b) for a in (torch.float32, torch.float64) for b in (torch.float32, torch.float64)
 ]
-FIRST_WITH_A_TREE = 2**15 + 1
+MANY = 2**15 + 1  # the fewest boxes that get a tree
 
 
 def check_padded(backend, *arguments):
@@ -32,8 +33,14 @@ def test_each_way_in_each_type(backend, count, limit, box_type, score_type):
     check_padded(backend, all_boxes, scores, 0.3, limit, torch.randint(3, (2, count)), 0.1)
 
 
+@pytest.mark.parametrize(("box_type", "score_type"), TYPE_PAIRS)
+def test_few_candidates_among_many_boxes(backend, box_type, score_type):
+    scores = spoil(torch.rand(1, MANY).round(decimals=3), 0.001).to(score_type)
+    check_padded(backend, boxes(1, MANY, extent=300, dtype=box_type), scores, 0.3, 600, None, 0.96)
+
+
 def test_the_last_candidate_is_counted_once(backend):
-    kept = backend(rcnn_ops.nms, boxes(1000), torch.arange(1000.0), 1.0)
+    kept = backend(rcnn_ops.nms, rotated_boxes(1000), torch.arange(1000.0), 1.0, None, "cxcywhr")
     assert_same(kept, torch.arange(1000).flip(0))
 
 
@@ -42,20 +49,35 @@ def test_a_large_batch_of_short_lists(backend):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("limit", [1400, 5600])
-def test_groups_side_by_side(backend, limit, dtype):
+def test_groups_side_by_side(backend, dtype):
     """One group takes two passes. Scores tie across groups, and some groups share a list."""
-    idxs = torch.randint(70, (2, 5500)) * (torch.rand(2, 5500) < 0.4)
-    scores = spoil(torch.rand(2, 5500).round(decimals=2), 0.01)
-    scores[1, 2000:] = 0
-    check_padded(backend, boxes(2, 5500, extent=400, dtype=dtype), scores, 0.3, limit, idxs, 0.02)
+    idxs = torch.randint(70, (2, MANY)) * (torch.rand(2, MANY) < 0.2)
+    scores = spoil(torch.rand(2, MANY).round(decimals=2), 0.01)
+    scores[0, 5500:] = scores[1, 2000:] = 0
+    check_padded(backend, boxes(2, MANY, extent=400, dtype=dtype), scores, 0.3, 9000, idxs, 0.02)
 
 
-def test_more_winners_than_a_large_gpu_has_warps(backend):
-    corners = torch.arange(9000.0)[:, None].expand(-1, 2) * 2
-    apart, scores = torch.cat([corners, corners + 1], 1), torch.randint(99, (9000,)).float()
-    kept = backend(rcnn_ops.batched_nms, apart, scores, torch.randint(50, (9000,)), 0.5)
-    assert_same(kept, scores.argsort(descending=True, stable=True))
+@pytest.mark.parametrize("limit", [8300, 20_000])
+def test_more_winners_than_a_large_gpu_has_warps(backend, limit):
+    corners = torch.arange(float(MANY))[None, :, None].expand(-1, -1, 2) * 2
+    apart, scores = torch.cat([corners, corners + 1], 2), torch.randint(99, (1, MANY)).float()
+    check_padded(backend, apart, scores, 0.5, limit, torch.randint(50, (1, MANY)), 70)
+
+
+def test_a_long_list_is_compared_with_thousands_of_winners(backend):
+    check_padded(backend, boxes(1, MANY, extent=1200), torch.rand(1, MANY), 0.3, 8000, None, 0.8)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_levels_of_proposals_side_by_side(backend, dtype):
+    objectness = [torch.randn(1, 1, n, n, dtype=dtype).round(decimals=2) for n in (170, 70)]
+    deltas = [torch.randn(1, 4, n, n, dtype=dtype) / 3 for n in (170, 70)]
+    cells = [rcnn_ops.make_cell_anchors([size], [1]) for size in (16, 32)]
+    arguments = objectness, deltas, cells, [4, 8], [(680, 680)], MANY, 900, 0.5, 0.85
+    assert_same(
+        backend(rcnn_ops.generate_proposals, *arguments),
+        backend.on_cpu_kernels(rcnn_ops.generate_proposals, *arguments),
+    )
 
 
 @pytest.mark.parametrize(
@@ -68,7 +90,7 @@ def test_more_winners_than_a_large_gpu_has_warps(backend):
     ],
 )
 def test_a_tree_finds_every_rival(backend, threshold, groups, dtype):
-    count = FIRST_WITH_A_TREE + 40
+    count = MANY + 40
     corners = torch.rand(count, 2) * (100 if groups > 2 else 2500) - 50
     sizes = 4 * 100 ** torch.rand(count, 2) ** 4
     all_boxes = spoil(torch.cat([corners, corners + sizes], 1), 0.002).to(dtype)
@@ -89,7 +111,7 @@ def text_lines(count):
 @pytest.mark.parametrize("layout", [scattered, text_lines])
 def test_ten_times_the_boxes_take_about_ten_times_the_tests(layout):
     counts = []
-    for count in (FIRST_WITH_A_TREE, 10 * FIRST_WITH_A_TREE):
+    for count in (MANY, 10 * MANY):
         arguments = layout(count), torch.rand(count), 0.5
         with backends.use("emulated") as emulated:
             before = emulated.box_tests()
