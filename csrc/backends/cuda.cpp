@@ -1,8 +1,5 @@
 #include <torch/csrc/stable/accelerator.h>
 
-#include <chrono>
-#include <mutex>
-
 #include "cuda/status.h"
 #include "ops/tensor.h"
 
@@ -13,37 +10,6 @@ template <class T>
 void destroy(void* object) {
   delete static_cast<T*>(object);
 }
-
-// Host memory that every GPU can write. There are as many slots as calls have waited at one time.
-class PinnedSlots {
- public:
-  int64_t* take() {
-    const std::lock_guard lock(mutex_);
-    if (free_.empty()) {
-      void* fresh = nullptr;
-      check_cuda(
-          cudaHostAlloc(&fresh, sizeof(int64_t), cudaHostAllocPortable | cudaHostAllocMapped));
-      return static_cast<int64_t*>(fresh);
-    }
-    int64_t* slot = free_.back();
-    free_.pop_back();
-    return slot;
-  }
-
-  // Only once it has been written: the kernels of a call that failed may still be running.
-  void give_back(int64_t* slot) {
-    const std::lock_guard lock(mutex_);
-    free_.push_back(slot);
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<int64_t*> free_;
-};
-
-PinnedSlots& pinned_slots = *new PinnedSlots;  // other threads may outlive static objects
-
-constexpr int64_t kNotWritten = -1;
 
 }  // namespace
 
@@ -83,22 +49,13 @@ void Device::zero(void* data, size_t bytes) {
   check_cuda(cudaMemsetAsync(data, 0, bytes, cudaStream_t(stream_)));
 }
 
-int64_t* Device::length_slot() {
-  length_slot_ = pinned_slots.take();
-  *length_slot_ = kNotWritten;
-  return length_slot_;
-}
+int64_t* Device::length_slot() { return length_slot_ = scratch<int64_t>(1); }
 
-// Watching the slot saves microseconds. A longer wait is left to CUDA, which reports errors.
 int64_t Device::wait_for_length() {
-  using Clock = std::chrono::steady_clock;
-  const volatile int64_t& slot = *length_slot_;
-  const auto deadline = Clock::now() + std::chrono::microseconds(200);
-  while (slot == kNotWritten && Clock::now() < deadline) {
-  }
-  if (slot == kNotWritten) check_cuda(cudaStreamSynchronize(cudaStream_t(stream_)));
-  const int64_t length = slot;
-  pinned_slots.give_back(length_slot_);
+  const auto stream = cudaStream_t(stream_);
+  int64_t length = 0;
+  check_cuda(cudaMemcpyAsync(&length, length_slot_, sizeof length, cudaMemcpyDeviceToHost, stream));
+  check_cuda(cudaStreamSynchronize(stream));
   return length;
 }
 

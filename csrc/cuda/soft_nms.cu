@@ -6,8 +6,7 @@
 namespace rcnn {
 namespace {
 
-constexpr int kThreads = 512, kWarps = kThreads / kWarp, kMostBlocks = 1024;
-constexpr int kInRegisters = 2;  // of a thread's boxes; the rest are read again at every step
+constexpr int kThreads = 512, kMostBlocks = 1024;
 
 struct GroupKey {
   using Key = uint64_t;
@@ -17,80 +16,40 @@ struct GroupKey {
   }
 };
 
-// Scores are never negative here, so their bits order as they do.
+// `waiting` is indexed as `members`, and each entry is touched by one thread alone. In it and in
+// `final_scores`, 0 marks a box that is out.
 template <class T>
-struct alignas(2 * sizeof(T)) Choice {
-  Bits<T> score;  // 0: none
-  uint32_t member;
-
-  // Members come in their order, and the first wins a tie.
-  __device__ __forceinline__ void offer(T other_score, uint32_t other) {
-    if (bit_cast<Bits<T>>(other_score) > score) *this = {bit_cast<Bits<T>>(other_score), other};
-  }
-
-  __device__ __forceinline__ Choice best_of_warp() const {
-    const Bits<T> best = most_of_warp(score);
-    return {best, least_of_warp(score == best ? member : ~0u)};
-  }
-};
-
-// `waiting` is indexed as `members`, and each entry is touched by one thread alone. Everywhere, a
-// score of 0 marks a box that is out.
-template <class T>
-__device__ __forceinline__ void run_group(const SoftNmsParams& p, const uint32_t* members,
-                                          uint32_t begin, uint32_t end, T* waiting,
-                                          T* final_scores) {
-  RCNN_SHARED(per_warp, Choice<T>[2][kWarps]);  // steps take turns, so that one barrier does
-  const auto box_of = [&](uint32_t i) {
-    return sized(static_cast<const Box<T>*>(p.boxes)[members[i]]);
-  };
-  const auto unless_out = [&](T score) { return score > T(p.score_threshold) ? score : T(0); };
-  const auto first_score = [&](uint32_t i) {
+__device__ void run_group(const SoftNmsParams& p, const uint32_t* members, uint32_t begin,
+                          uint32_t end, T* waiting, T* final_scores) {
+  const Box<T>* boxes = static_cast<const Box<T>*>(p.boxes);
+  for (uint32_t i = begin + threadIdx.x; i < end; i += kThreads) {
+    const T score = static_cast<const T*>(p.scores)[members[i]];
+    waiting[i] = score > T(p.score_threshold) ? score : 0;
     final_scores[members[i]] = 0;
-    return unless_out(static_cast<const T*>(p.scores)[members[i]]);
-  };
-  const uint32_t first_held = begin + threadIdx.x,
-                 first_other = first_held + kInRegisters * kThreads;
-  SizedBox<T> boxes[kInRegisters] = {};
-  T scores[kInRegisters] = {};
-#pragma unroll
-  for (int k = 0; k < kInRegisters; ++k) {
-    if (first_held + k * kThreads >= end) continue;
-    boxes[k] = box_of(first_held + k * kThreads);
-    scores[k] = first_score(first_held + k * kThreads);
   }
-  for (uint32_t i = first_other; i < end; i += kThreads) waiting[i] = first_score(i);
-  __syncthreads();  // the last group may still be reading
-
-  SizedBox<T> last_box{};
-  uint32_t last = end;
-  for (int side = 0;; side = !side) {
-    Choice<T> own{};
-    const auto step = [&](uint32_t i, const SizedBox<T>& box, T score) {
-      if (i == last) {
-        final_scores[members[i]] = score;
-        return T(0);
+  for (SizedBox<T> last{};;) {
+    T own_score = 0;
+    uint32_t own = end;
+    for (uint32_t i = begin + threadIdx.x; i < end; i += kThreads) {
+      T score = waiting[i];
+      if (score == 0) continue;
+      const T overlap = iou(last, sized(boxes[members[i]]));
+      if (overlap > 0) {
+        score *= p.decay(overlap);
+        waiting[i] = score = score > T(p.score_threshold) ? score : 0;
       }
-      const T overlap = iou(last_box, box);
-      if (overlap > 0) score = unless_out(score * p.decay(overlap));
-      own.offer(score, i);
-      return score;
-    };
-#pragma unroll
-    for (int k = 0; k < kInRegisters; ++k) {
-      if (scores[k] > 0) scores[k] = step(first_held + k * kThreads, boxes[k], scores[k]);
+      if (score > own_score) own = i;
+      own_score = larger(score, own_score);
     }
-    for (uint32_t i = first_other; i < end; i += kThreads) {
-      const T before = waiting[i], after = before > 0 ? step(i, box_of(i), before) : before;
-      if (after != before) waiting[i] = after;
+    const T best_score = reduce_block(own_score, T(0), [](T a, T b) { return larger(a, b); });
+    if (best_score == 0) return;
+    const uint32_t best = reduce_block(own_score == best_score ? own : end, end,
+                                       [](uint32_t a, uint32_t b) { return smaller(a, b); });
+    if (own == best) {
+      final_scores[members[best]] = best_score;
+      waiting[best] = 0;
     }
-    own = own.best_of_warp();
-    if (own_lane() == 0) per_warp[side][threadIdx.x / kWarp] = own;
-    __syncthreads();
-    const Choice<T> best = per_warp[side][own_lane() % kWarps].best_of_warp();
-    if (best.score == 0) return;
-    last = best.member;
-    last_box = box_of(last);
+    last = sized(boxes[members[best]]);
   }
 }
 
@@ -100,9 +59,12 @@ RCNN_KERNEL(kThreads) run_groups(const SoftNmsParams p, const Runs<uint64_t> mem
   const int64_t share = ceil_div(p.count, gridDim.x),
                 stop = smaller(p.count, (blockIdx.x + 1) * share);
   const auto end_of_group = [&](int64_t inside) {
-    const uint64_t* keys = members.keys + inside;
-    return inside +
-           count_while(uint32_t(p.count - inside), [&](uint32_t i) { return keys[i] == keys[0]; });
+    int64_t beyond = p.count;
+    for (const uint64_t group = members.keys[inside]; beyond - inside > 1;) {
+      const int64_t middle = (inside + beyond) / 2;
+      (members.keys[middle] == group ? inside : beyond) = middle;
+    }
+    return beyond;
   };
   int64_t begin = blockIdx.x * share;
   if (begin > 0 && begin < stop) begin = end_of_group(begin - 1);

@@ -106,7 +106,7 @@ RCNN_KERNEL(kMergeThreads) merge_runs(const __grid_constant__ Segments segments,
                                    ? from.lengths[segment * pass.runs + first_run + lane]
                                    : 0;
   if (own_run == 0 && first == 0) {
-    const uint32_t total = sum_warp(lane_length);
+    const uint32_t total = reduce_warp(lane_length, [](uint32_t a, uint32_t b) { return a + b; });
     if (threadIdx.x == 0) {
       to.lengths[segment * ceil_div(pass.runs, kMerged) + run / kMerged] =
           smaller(total, pass.limit);
@@ -119,7 +119,7 @@ RCNN_KERNEL(kMergeThreads) merge_runs(const __grid_constant__ Segments segments,
   const uint32_t at = uint32_t(own_run * pass.run) + smaller(rank, own_length - 1);
   const Key* keys = from.keys + base;
   const Key own = keys[at];
-  uint32_t passed[Searches], ends[Searches], longest = 0, unsearched = 0, below = 0;
+  uint32_t passed[Searches], ends[Searches], longest = 0, below = 0;
 #pragma unroll
   for (int i = 0; i < Searches; ++i) {
     const unsigned other = i * Sharers + sharer;
@@ -127,7 +127,7 @@ RCNN_KERNEL(kMergeThreads) merge_runs(const __grid_constant__ Segments segments,
     passed[i] = (length ? uint32_t(other * pass.run) : at + 1) - 1;  // an empty run probes `own`
     ends[i] = passed[i] + length;
     longest = larger(longest, length);
-    unsearched += passed[i];
+    below -= passed[i];
   }
   for (uint32_t step = longest ? 0x80000000u >> __clz(longest) : 0; step > 0; step /= 2) {
 #pragma unroll
@@ -135,12 +135,9 @@ RCNN_KERNEL(kMergeThreads) merge_runs(const __grid_constant__ Segments segments,
       const uint32_t probe = smaller(passed[i] + step, ends[i]);
       if (goes_first(keys[probe], i * Sharers + sharer < own_run, own)) passed[i] = probe;
     }
-    below = 0;
-#pragma unroll
-    for (int i = 0; i < Searches; ++i) below += passed[i];
-    below -= unsearched;
-    if (rank + below >= pass.limit) break;  // most items of a long segment are out in a few steps
   }
+#pragma unroll
+  for (int i = 0; i < Searches; ++i) below += passed[i];
   shares[sharer][item] = below;
   __syncthreads();
   if (sharer > 0 || rank >= own_length) return;

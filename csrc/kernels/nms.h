@@ -30,7 +30,7 @@ struct NmsParams {
   bool filters_scores;  // else every score is let in, NaN too
   Real score_threshold;
   int64_t* kept;         // [batch, max_output], best first, padded with -1
-  int64_t* kept_counts;  // [batch]; each is written once, and not read
+  int64_t* kept_counts;  // [batch]
   RankedGroups ranked_groups = {};
   bool rotated = false;  // `boxes` is then [batch, count, 5]
 
