@@ -336,7 +336,8 @@ void gather(RoiParams p, Device& device) {
     p.pooled = transposed(device, static_cast<const S*>(p.pooled),
                           Matrices::dense(p.roi_count, p.channels, p.bins()), p.channels);
   }
-  const MapParts<S> parts(p, 2048 / grid.jobs, device);
+  const MapParts<S> parts(
+      p, smaller<int64_t>(2048 / grid.jobs, ceil_div(p.roi_count, 16 * p.images)), device);
   if (!few_rois) {
     launch(device, gather_all_tiles<S>, dim3(grid.jobs, parts.count), kThreads, p, grid, plan,
            parts);

@@ -71,8 +71,7 @@ struct MapParts {
 
   // Shapes alone decide the cut, which keeps the result reproducible.
   MapParts(const RoiParams& p, int64_t wanted, Device& device)
-      : count(int(clamp_index<int64_t>(
-            wanted, 1, p.level_count > 1 ? 1 : ceil_div(p.roi_count, 16 * p.images)))),
+      : count(p.level_count > 1 ? 1 : int(clamp_index<int64_t>(wanted, 1, p.roi_count))),
         size(p.images * p.channels * p.maps[0].height * p.maps[0].width),
         total(static_cast<S*>(p.maps[0].data)),
         partial(count > 1 ? device.scratch<T>(count * size) : nullptr) {}

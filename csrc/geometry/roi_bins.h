@@ -222,6 +222,11 @@ class PoolAxis {
     return {on_map(T(floor(T(bin) * bin_size_))), on_map(T(ceil(T(bin + 1) * bin_size_)))};
   }
 
+  // Whether bins that are `distance` or more apart are sure to share no pixel.
+  RCNN_INLINE bool are_disjoint(int distance) const {
+    return distance == 2 ? bin_size_ >= 1 : T(distance - 1) * bin_size_ > T(1.001);
+  }
+
   RCNN_INLINE int tap_count(int bin) const { return larger(window(bin).length(), 0); }
   RCNN_INLINE Tap<T> tap(int bin, int number) const { return {window(bin).begin + number, 1}; }
 

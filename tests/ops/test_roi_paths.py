@@ -109,3 +109,11 @@ def test_few_rotated_rois_on_a_large_map(backend, dtype):
     regions = rotated(rois(10, 1, 20, 20))
     regions[-1] = torch.tensor([1, 290, 120, 30, 8, 40])
     compare(backend, "roi_align_rotated", maps(2, 2, 130, 300, dtype=dtype), regions, (3, 3))
+
+
+@pytest.mark.parametrize("height", [0, 4, 6, 7, 13, 21, 22, 30])
+def test_rows_of_bins_that_share_their_maximum(backend, height):
+    """RoIPool's gradient adds them in as many turns as their height calls for."""
+    corners = torch.rand(9, 2) * 4
+    regions = torch.cat([corners[:, :1] * 0, corners, corners + torch.tensor([4, height])], 1)
+    compare(backend, "roi_pool", maps(1, 5, 36, 9), regions, (23, 8))
