@@ -76,15 +76,7 @@ struct MapParts {
         total(static_cast<S*>(p.maps[0].data)),
         partial(count > 1 ? device.scratch<T>(count * size) : nullptr) {}
 
-  __device__ __forceinline__ void write(const FeatureMap& map, int64_t at, T value) const {
-    if (partial) {
-      partial[blockIdx.y * size + at] = value;
-    } else {
-      static_cast<S*>(map.data)[at] = convert<S>(value);
-    }
-  }
-
-  // For many values: calls `write` with the array that stands for `map` in this block: of S or of
+  // Calls `write` with the array that stands for `map` in this block: of S or of
   // T.
   template <class Write>
   __device__ __forceinline__ void with_array(const FeatureMap& map, Write write) const {

@@ -141,6 +141,11 @@ class AlignAxis : SampleGrid<T> {
     static_cast<Grid&>(*this) = {start, (high * scale - shift) - start, bins, options};
   }
 
+  // Holds every bin in which one of `pixels` has a weight.
+  RCNN_INLINE PixelRange bins_reaching(PixelRange pixels, int bins) const {
+    return Grid::bins_between(T(pixels.begin - 1), T(pixels.end), bins);
+  }
+
   // Calls `visit(low pixel, its weight, high pixel, its weight)` for the samples of `bin`, or at
   // least for those that reach `pixels`. Weights include the division by the sample count.
   template <class Visit>
@@ -159,13 +164,14 @@ class AlignAxis : SampleGrid<T> {
     for_each_sample(bin, {0, size_}, visit);
   }
 
-  // What `pixel` contributes to `bin`.
-  RCNN_INLINE T weight(int bin, int pixel) const {
-    T total = 0;
-    for_each_sample(bin, {pixel, pixel + 1}, [&](int low, T a, int high, T b) {
-      total += (low == pixel ? a : T(0)) + (high == pixel ? b : T(0));
+  // Adds what each of `Count` pixels, from `first` on, contributes to `bin`.
+  template <int Count>
+  RCNN_INLINE void add_weights(int bin, int first, T* weights) const {
+    for_each_sample(bin, {first, first + Count}, [&](int low, T a, int high, T b) {
+      for (int i = 0; i < Count; ++i) {
+        weights[i] += (low - first == i ? a : T(0)) + (high - first == i ? b : T(0));
+      }
     });
-    return total;
   }
 
   // Holds every pixel that has a weight in `bin`.
@@ -186,8 +192,11 @@ class AlignAxis : SampleGrid<T> {
 
   RCNN_INLINE Tap<T> tap(int bin, int number) const {
     const PixelRange range = window(bin);
-    if (tap_count(bin) == range.length())
-      return {range.begin + number, weight(bin, range.begin + number)};
+    if (tap_count(bin) == range.length()) {
+      Tap<T> own = {range.begin + number, 0};
+      add_weights<1>(bin, own.pixel, &own.weight);
+      return own;
+    }
     const Neighbours<T> sides(position(bin, T(number / 2)), size_, share());
     return number % 2 ? Tap<T>{sides.high, sides.high_weight} : Tap<T>{sides.low, sides.low_weight};
   }
