@@ -23,21 +23,33 @@ struct Align {
     }
   };
 
-  // The taps are padded to a multiple of four, whose reads are in flight together.
-  template <class T, class Read>
-  static __device__ __forceinline__ void take_row(Cell<T>* cells, const Tap<T>* taps, int count,
-                                                  T row_weight, unsigned, Read read) {
+  // The taps across are padded to a multiple of four, whose reads are in flight together. A weight
+  // of 0 is skipped, since 0 * inf is NaN.
+  template <class S, class T, int Channels>
+  static __device__ __forceinline__ void take_bin(Cell<T> (&cells)[Channels], Taps<T> down,
+                                                  Taps<T> across, const PackReader<S>& map) {
 #pragma unroll 1
-    for (int first = 0; first < count; first += kQuad, taps += kQuad) {
-      decltype(read(0)) pixels[kQuad] = {};
-#pragma unroll
+    for (int first = 0; first < across.count; first += kQuad) {
+      unsigned offsets[kQuad];
+      T weights[kQuad];
       for (int j = 0; j < kQuad; ++j) {
-        if (row_weight * taps[j].weight != 0) pixels[j] = read(taps[j].pixel);  // 0 * inf is NaN
+        offsets[j] = map.offset(across.first[first + j].pixel);
+        weights[j] = across.first[first + j].weight;
       }
+      StoredPack<S, Channels> pixels[kQuad] = {};
+#pragma unroll 1
+      for (int i = 0; i < down.count; ++i) {
+        const Tap<T> y = down.first[i];
+        if (y.weight == 0) continue;
+        const S* row = map.row(y.pixel);
 #pragma unroll
-      for (int j = 0; j < kQuad; ++j) {
-        for (int c = 0; c < kQuad; ++c)
-          cells[c].take(convert<T>(pixels[j].values[c]), row_weight * taps[j].weight, 0);
+        for (int j = 0; j < kQuad; ++j) {
+          if (weights[j] != 0) pixels[j] = map.read(row, offsets[j]);
+        }
+#pragma unroll
+        for (int j = 0; j < kQuad; ++j) {
+          for (int c = 0; c < Channels; ++c) cells[c].take(pixels[j][c], y.weight * weights[j], 0);
+        }
       }
     }
   }
