@@ -1,3 +1,4 @@
+#include "cuda/roi_align_neighbours.cuh"
 #include "cuda/roi_forward.cuh"
 #include "kernels/roi_align.h"
 
@@ -57,6 +58,11 @@ struct Align {
 
 }  // namespace
 
-void roi_align(const RoiParams& p, Device& device) { roi_forward<Align>(p, device); }
+void roi_align(const RoiParams& p, Device& device) {
+  if (!neighbours::pays(p)) return roi_forward<Align>(p, device);
+  with_storage_type(p.dtype, [&](auto type) {
+    if constexpr (sizeof type < 8) neighbours::pool<Align, decltype(type)>(p, device);
+  });
+}
 
 }  // namespace rcnn
