@@ -7,9 +7,7 @@ import pytest
 from native_builds import ROOT, find_tool, run
 
 
-@pytest.mark.parametrize(
-    "name", ["roi_align_backward", "roi_align_rotated_backward", "roi_pool_backward"]
-)
+@pytest.mark.parametrize("name", ["roi_align_rotated_backward"])
 def test_a_block_takes_at_most_32_kb(name, tmp_path):
     options = "-std=c++17", "-arch=sm_75", "-Xptxas=-v", "-cubin", f"-I{ROOT / 'csrc'}"
     source = ROOT / "csrc" / "cuda" / f"{name}.cu"

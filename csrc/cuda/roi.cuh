@@ -11,6 +11,13 @@ __device__ __forceinline__ void check_batch_index(RoiState state) {
                      "a RoI's batch index is neither -1 (padding) nor below the batch size");
 }
 
+template <template <class> class Axis, class T>
+__device__ __forceinline__ Roi<Axis<T>> read_checked_roi(const RoiParams& p, int64_t index) {
+  const auto roi = read_roi<Axis, T>(p, index);
+  check_batch_index(roi.state);
+  return roi;
+}
+
 // A kernel's threads share this out, as the last thing that they do: after an assertion, the
 // compiler no longer trusts a warp's lanes to run together, and makes slower code.
 template <template <class> class Axis, class T>

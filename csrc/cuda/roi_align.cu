@@ -1,4 +1,3 @@
-#include "cuda/roi_align_neighbours.cuh"
 #include "cuda/roi_forward.cuh"
 #include "kernels/roi_align.h"
 
@@ -24,33 +23,21 @@ struct Align {
     }
   };
 
-  // The taps across are padded to a multiple of four, whose reads are in flight together. A weight
-  // of 0 is skipped, since 0 * inf is NaN.
-  template <class S, class T, int Channels>
-  static __device__ __forceinline__ void take_bin(Cell<T> (&cells)[Channels], Taps<T> down,
-                                                  Taps<T> across, const PackReader<S>& map) {
+  // The taps are padded to a multiple of four, whose reads are in flight together.
+  template <class T, class Read>
+  static __device__ __forceinline__ void take_row(Cell<T>* cells, const Tap<T>* taps, int count,
+                                                  T row_weight, unsigned, Read read) {
 #pragma unroll 1
-    for (int first = 0; first < across.count; first += kQuad) {
-      unsigned offsets[kQuad];
-      T weights[kQuad];
+    for (int first = 0; first < count; first += kQuad, taps += kQuad) {
+      decltype(read(0)) pixels[kQuad] = {};
+#pragma unroll
       for (int j = 0; j < kQuad; ++j) {
-        offsets[j] = map.offset(across.first[first + j].pixel);
-        weights[j] = across.first[first + j].weight;
+        if (row_weight * taps[j].weight != 0) pixels[j] = read(taps[j].pixel);  // 0 * inf is NaN
       }
-      StoredPack<S, Channels> pixels[kQuad] = {};
-#pragma unroll 1
-      for (int i = 0; i < down.count; ++i) {
-        const Tap<T> y = down.first[i];
-        if (y.weight == 0) continue;
-        const S* row = map.row(y.pixel);
 #pragma unroll
-        for (int j = 0; j < kQuad; ++j) {
-          if (weights[j] != 0) pixels[j] = map.read(row, offsets[j]);
-        }
-#pragma unroll
-        for (int j = 0; j < kQuad; ++j) {
-          for (int c = 0; c < Channels; ++c) cells[c].take(pixels[j][c], y.weight * weights[j], 0);
-        }
+      for (int j = 0; j < kQuad; ++j) {
+        for (int c = 0; c < kQuad; ++c)
+          cells[c].take(convert<T>(pixels[j].values[c]), row_weight * taps[j].weight, 0);
       }
     }
   }
@@ -58,11 +45,6 @@ struct Align {
 
 }  // namespace
 
-void roi_align(const RoiParams& p, Device& device) {
-  if (!neighbours::pays(p)) return roi_forward<Align>(p, device);
-  with_storage_type(p.dtype, [&](auto type) {
-    if constexpr (sizeof type < 8) neighbours::pool<Align, decltype(type)>(p, device);
-  });
-}
+void roi_align(const RoiParams& p, Device& device) { roi_forward<Align>(p, device); }
 
 }  // namespace rcnn

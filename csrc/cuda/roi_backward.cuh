@@ -71,12 +71,21 @@ struct MapParts {
 
   // Shapes alone decide the cut, which keeps the result reproducible.
   MapParts(const RoiParams& p, int64_t wanted, Device& device)
-      : count(p.level_count > 1 ? 1 : int(clamp_index<int64_t>(wanted, 1, p.roi_count))),
+      : count(int(clamp_index<int64_t>(
+            wanted, 1, p.level_count > 1 ? 1 : ceil_div(p.roi_count, 16 * p.images)))),
         size(p.images * p.channels * p.maps[0].height * p.maps[0].width),
         total(static_cast<S*>(p.maps[0].data)),
         partial(count > 1 ? device.scratch<T>(count * size) : nullptr) {}
 
-  // Calls `write` with the array that stands for `map` in this block: of S or of
+  __device__ __forceinline__ void write(const FeatureMap& map, int64_t at, T value) const {
+    if (partial) {
+      partial[blockIdx.y * size + at] = value;
+    } else {
+      static_cast<S*>(map.data)[at] = convert<S>(value);
+    }
+  }
+
+  // For many values: calls `write` with the array that stands for `map` in this block: of S or of
   // T.
   template <class Write>
   __device__ __forceinline__ void with_array(const FeatureMap& map, Write write) const {

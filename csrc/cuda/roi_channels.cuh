@@ -8,8 +8,7 @@
 
 namespace rcnn {
 
-template <class S>
-constexpr int kReadChannels = sizeof(S) == 2 ? 8 : 4;
+constexpr int kQuad = 4;
 
 // Whether offsets along a row fit 32 bits.
 template <class S>
@@ -19,12 +18,12 @@ bool is_short(int width, int64_t column_stride) {
 
 template <class S>
 bool has_channel_packs(const RoiParams& p) {
-  const auto aligned = [](int64_t elements) { return elements % kReadChannels<S> == 0; };
+  const auto aligned = [](int64_t elements) { return elements % kQuad == 0; };
   return aligned(p.channels) &&
          std::all_of(p.maps, p.maps + p.level_count, [&](const FeatureMap& map) {
            return map.channel_stride == 1 && aligned(map.image_stride) && aligned(map.row_stride) &&
                   aligned(map.column_stride) && is_short<S>(map.width, map.column_stride) &&
-                  reinterpret_cast<uintptr_t>(map.data) % 16 == 0;
+                  aligned(reinterpret_cast<uintptr_t>(map.data) / sizeof(S));
          });
 }
 
@@ -33,7 +32,7 @@ bool has_channel_packs(const RoiParams& p) {
 template <class S>
 bool make_channel_packs(RoiParams& p, double least_bins_per_pixel, Device& device) {
   if (has_channel_packs<S>(p)) return true;
-  const int64_t padded = ceil_div(p.channels, kReadChannels<S>) * kReadChannels<S>;
+  const int64_t padded = ceil_div(p.channels, kQuad) * kQuad;
   int64_t all_pixels = 0;
   for (int level = 0; level < p.level_count; ++level) {
     const FeatureMap& map = p.maps[level];

@@ -11,7 +11,6 @@ namespace rcnn {
 struct Patches {
   int rows, columns, slab;
   unsigned down, across;
-  bool writes_packs;  // a lane's channels are adjacent and aligned in the output too
 };
 
 // The work of the block's first `kQuad` half-warps, each of which has a lane for every row and
@@ -30,7 +29,7 @@ __device__ __forceinline__ void prepare_pass(const RoiParams& p, const Patches& 
             first_column = blockIdx.x % cut.across * cut.columns;
   const int rows = smaller(cut.rows, p.bin_rows - first_row),
             columns = smaller(cut.columns, p.bin_columns - first_column);
-  const auto roi = read_roi<Method::template Axis, T>(p, index);
+  const auto roi = read_checked_roi<Method::template Axis, T>(p, index);
 
   const bool across = threadIdx.x / kPatchColumns % 2;
   const int slot = threadIdx.x % kPatchColumns, bin = slot + (across ? first_column : first_row);
@@ -97,21 +96,12 @@ __device__ __forceinline__ void write_patch(const RoiParams& p, const Patch& pat
   }
 }
 
-template <class Method, class S, class Cell>
-__device__ __forceinline__ void write_pack(const RoiParams& p, int64_t at, const Cell* cells) {
-  constexpr int kChannels = kReadChannels<S>;
-  Pack<S, kChannels> values;
-  for (int c = 0; c < kChannels; ++c) values.values[c] = convert<S>(cells[c].value);
-  *reinterpret_cast<decltype(values)*>(static_cast<S*>(p.pooled) + at) = values;
-  if constexpr (Method::kHasArgmax) {
-    Pack<int32_t, kChannels> pixels;
-    for (int c = 0; c < kChannels; ++c) pixels.values[c] = cells[c].pixel;
-    if (p.argmax) *reinterpret_cast<decltype(pixels)*>(p.argmax + at) = pixels;
-  }
-}
-
+// With fewer registers, the reads of a row would not all be in flight together.
 template <class Method, class S, bool AlongChannels>
-__device__ __forceinline__ void pool_patch(const RoiParams& p, const Patches& cut) {
+RCNN_KERNEL(Patch<Method, S, AlongChannels>::kWarps* kWarp, sizeof(S) == 8  ? 2
+                                                            : AlongChannels ? 4
+                                                                            : 5)
+pool_rois(const __grid_constant__ RoiParams p, const Patches cut) {
   RCNN_SHARED(patch, Patch<Method, S, AlongChannels>);
   for (TapCounts done{};;) {
     prepare_pass<Method>(p, cut, done, patch);
@@ -125,19 +115,7 @@ __device__ __forceinline__ void pool_patch(const RoiParams& p, const Patches& cu
     }
     const bool first_pass = !done.down && !done.across;
     if constexpr (AlongChannels) {
-      const bool straight_out =
-          cut.writes_packs && larger(patch.most.down, patch.most.across) <= kPassTaps;
-      pool_along_channels<Method>(
-          patch, p.maps[patch.level], first_pass,
-          [&](int channel, int row, int column, auto* cells) {
-            if (straight_out) {
-              write_pack<Method, S>(
-                  p, patch.output + (row * p.bin_columns + column) * p.channels + channel, cells);
-            } else {
-              patch.template put<kReadChannels<S>>(channel, row, column, cells, first_pass);
-            }
-          });
-      if (straight_out) return;
+      pool_along_channels<Method>(patch, p.maps[patch.level], first_pass);
     } else {
       pool_along_rows(patch, p.maps[patch.level], patch.most.across - done.across, first_pass);
     }
@@ -156,25 +134,10 @@ __device__ __forceinline__ void pool_patch(const RoiParams& p, const Patches& cu
   }
 }
 
-// With fewer registers, the reads of a row would not all be in flight together.
-template <class Method, class S, bool AlongChannels>
-RCNN_KERNEL(Patch<Method, S, AlongChannels>::kWarps* kWarp, sizeof(S) == 8  ? 2
-                                                            : AlongChannels ? 4
-                                                                            : 5)
-pool_rois(const __grid_constant__ RoiParams p, const Patches cut) {
-  pool_patch<Method, S, AlongChannels>(p, cut);
-  check_batch_indices<Method::template Axis, Compute<S>>(p);
-}
-
 template <class Method, class S, bool AlongChannels>
 void pool_in_patches(const RoiParams& p, Device& device) {
   using Memory = Patch<Method, S, AlongChannels>;
-  Patches cut = {kPatchRows,
-                 kPatchColumns,
-                 Memory::kSlab,
-                 0,
-                 0,
-                 p.pooled_channels_last && p.channels % kReadChannels<S> == 0};
+  Patches cut = {kPatchRows, kPatchColumns, Memory::kSlab, 0, 0};
   const auto blocks = [&] {
     cut.down = unsigned(ceil_div(p.bin_rows, cut.rows));
     cut.across = unsigned(ceil_div(p.bin_columns, cut.columns));

@@ -1,4 +1,4 @@
-// The backward pass of RoIAlign, upright or rotated, as a gather. A block owns a tile of
+// The backward pass of RoIAlign with any weights for a bin, as a gather. A block owns a tile of
 // pixels and a slab of channels. It lists the RoIs near the tile, then their bins that reach it,
 // and each warp adds those bins in order to its own pixels. So there are no float atomics, and the
 // result is reproducible.

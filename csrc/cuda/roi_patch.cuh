@@ -4,7 +4,7 @@
 // `Method` is RoIAlign or RoIPool. It supplies
 //   Axis                       its class of geometry/roi_bins.h
 //   Cell                       takes in a bin's pixels, and merges with other cells
-//   take_bin(...)              gives a bin's pixels to the cells of a lane's channels
+//   take_row(...)              gives a row of a bin's pixels to the cells of four channels
 //   kHasArgmax                 whether a cell has a `pixel`
 //   kBinsPerPixelToTranspose   from how many on a channels-last copy of the maps pays
 #pragma once
@@ -15,7 +15,6 @@ namespace rcnn {
 
 constexpr int kPatchRows = 7, kPatchColumns = 8;
 constexpr int kPassTaps = 16;  // a bin with more taps along an axis takes several passes
-constexpr int kQuad = 4;
 
 // A block's part of the output, and what it is pooled from.
 struct PatchPlace {
@@ -149,47 +148,33 @@ __device__ __forceinline__ void pool_along_rows(Patch& patch, const FeatureMap& 
   }
 }
 
-// A lane's channels of a map, whose rows are under 4 GB long.
-template <class S>
-struct PackReader {
-  const S* corner;
-  int64_t row_bytes;
-  unsigned column_bytes, width;
-
-  __device__ const S* row(unsigned y) const { return bytes_on(corner, y * row_bytes); }
-  __device__ unsigned offset(unsigned x) const { return x * column_bytes; }
-  static __device__ auto read(const S* row, unsigned offset) {
-    return StoredPack<S, kReadChannels<S>>::at(bytes_on(row, offset));
-  }
-};
-
-template <class T>
-struct Taps {
-  const Tap<T>* first;
-  int count;
-};
-
-// A warp takes a row of bins, and a lane a few channels. It calls `finish(first channel, row,
-// column, cells)` for each bin.
-template <class Method, class Patch, class Finish>
+// A warp takes a row of bins, and a lane four channels. The bytes between columns fit 32 bits.
+template <class Method, class Patch>
 __device__ __forceinline__ void pool_along_channels(Patch& patch, const FeatureMap& map,
-                                                    bool first_pass, Finish finish) {
+                                                    bool first_pass) {
   using S = typename Patch::S;
-  constexpr int kChannels = kReadChannels<S>, kLanes = Patch::kSlab / kChannels,
-                kColumns = kWarp / kLanes;
+  constexpr int kLanes = Patch::kSlab / kQuad, kColumns = kWarp / kLanes;
   const auto [row, turn, turns] = patch.own_share(patch.rows);
-  const int taps_down = patch.count(0, row), channel = own_lane() % kLanes * kChannels;
+  const int taps_down = patch.count(0, row), channel = own_lane() % kLanes * kQuad;
   if (turn >= turns || channel >= patch.channels) return;
-  const PackReader<S> reader = {
-      static_cast<const S*>(map.data) + patch.input + channel, map.row_stride * int64_t{sizeof(S)},
-      unsigned(map.column_stride) * unsigned(sizeof(S)), unsigned(map.width)};
+  const auto* corner = reinterpret_cast<const Pack<S, kQuad>*>(static_cast<const S*>(map.data) +
+                                                               patch.input + channel);
+  const int64_t row_bytes = map.row_stride * sizeof(S);
+  const unsigned column_bytes = unsigned(map.column_stride) * unsigned(sizeof(S)),
+                 width = map.width;
   for (int column = turn * kColumns + own_lane() / kLanes; column < patch.columns;
        column += turns * kColumns) {
-    typename Patch::Cell cells[kChannels];
+    typename Patch::Cell cells[kQuad];
     for (auto& cell : cells) cell = patch.start(row, column, first_pass);
-    Method::take_bin(cells, {patch.taps[0][row], taps_down},
-                     {patch.taps[1][column], patch.count(1, column)}, reader);
-    finish(channel, row, column, cells);
+    const int taps_across = patch.count(1, column);
+#pragma unroll 1
+    for (int i = 0; i < taps_down; ++i) {
+      const auto y = patch.taps[0][row][i];
+      const auto* left = bytes_on(corner, unsigned(y.pixel) * row_bytes);
+      Method::take_row(cells, patch.taps[1][column], taps_across, y.weight, y.pixel * width,
+                       [&](unsigned x) { return *bytes_on(left, uint64_t{x} * column_bytes); });
+    }
+    patch.template put<kQuad>(channel, row, column, cells, first_pass);
   }
 }
 

@@ -22,22 +22,17 @@ struct Pool {
   };
 
   // The taps are consecutive pixels, and to take one twice does no harm.
-  template <class S, class T, int Channels>
-  static __device__ __forceinline__ void take_bin(Cell<T> (&cells)[Channels], Taps<T> down,
-                                                  Taps<T> across, const PackReader<S>& map) {
-    const int left = across.first->pixel, last = left + across.count - 1;
+  template <class T, class Read>
+  static __device__ __forceinline__ void take_row(Cell<T>* cells, const Tap<T>* taps, int count, T,
+                                                  unsigned row_start, Read read) {
+    const int last = taps->pixel + count - 1;
 #pragma unroll 1
-    for (int i = 0; i < down.count; ++i) {
-      const unsigned y = down.first[i].pixel;
-      const S* row = map.row(y);
-#pragma unroll 1
-      for (int x = left; x <= last; x += 2) {
-        const int next = smaller(x + 1, last);
-        const auto first = map.read(row, map.offset(x)), second = map.read(row, map.offset(next));
-        for (int c = 0; c < Channels; ++c) {
-          cells[c].offer(first[c], y * map.width + x);
-          cells[c].offer(second[c], y * map.width + next);
-        }
+    for (int x = taps->pixel; x <= last; x += 2) {
+      const int next = smaller(x + 1, last);
+      const auto first = read(x), second = read(next);
+      for (int c = 0; c < kQuad; ++c) {
+        cells[c].offer(convert<T>(first.values[c]), row_start + x);
+        cells[c].offer(convert<T>(second.values[c]), row_start + next);
       }
     }
   }

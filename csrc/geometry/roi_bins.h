@@ -141,11 +141,6 @@ class AlignAxis : SampleGrid<T> {
     static_cast<Grid&>(*this) = {start, (high * scale - shift) - start, bins, options};
   }
 
-  // Holds every bin in which one of `pixels` has a weight.
-  RCNN_INLINE PixelRange bins_reaching(PixelRange pixels, int bins) const {
-    return Grid::bins_between(T(pixels.begin - 1), T(pixels.end), bins);
-  }
-
   // Calls `visit(low pixel, its weight, high pixel, its weight)` for the samples of `bin`, or at
   // least for those that reach `pixels`. Weights include the division by the sample count.
   template <class Visit>
@@ -164,14 +159,13 @@ class AlignAxis : SampleGrid<T> {
     for_each_sample(bin, {0, size_}, visit);
   }
 
-  // Adds what each of `Count` pixels, from `first` on, contributes to `bin`.
-  template <int Count>
-  RCNN_INLINE void add_weights(int bin, int first, T* weights) const {
-    for_each_sample(bin, {first, first + Count}, [&](int low, T a, int high, T b) {
-      for (int i = 0; i < Count; ++i) {
-        weights[i] += (low - first == i ? a : T(0)) + (high - first == i ? b : T(0));
-      }
+  // What `pixel` contributes to `bin`.
+  RCNN_INLINE T weight(int bin, int pixel) const {
+    T total = 0;
+    for_each_sample(bin, {pixel, pixel + 1}, [&](int low, T a, int high, T b) {
+      total += (low == pixel ? a : T(0)) + (high == pixel ? b : T(0));
     });
+    return total;
   }
 
   // Holds every pixel that has a weight in `bin`.
@@ -192,11 +186,8 @@ class AlignAxis : SampleGrid<T> {
 
   RCNN_INLINE Tap<T> tap(int bin, int number) const {
     const PixelRange range = window(bin);
-    if (tap_count(bin) == range.length()) {
-      Tap<T> own = {range.begin + number, 0};
-      add_weights<1>(bin, own.pixel, &own.weight);
-      return own;
-    }
+    if (tap_count(bin) == range.length())
+      return {range.begin + number, weight(bin, range.begin + number)};
     const Neighbours<T> sides(position(bin, T(number / 2)), size_, share());
     return number % 2 ? Tap<T>{sides.high, sides.high_weight} : Tap<T>{sides.low, sides.low_weight};
   }
@@ -229,11 +220,6 @@ class PoolAxis {
 
   RCNN_INLINE PixelRange window(int bin) const {
     return {on_map(T(floor(T(bin) * bin_size_))), on_map(T(ceil(T(bin + 1) * bin_size_)))};
-  }
-
-  // Whether bins that are `distance` or more apart are sure to share no pixel.
-  RCNN_INLINE bool are_disjoint(int distance) const {
-    return distance == 2 ? bin_size_ >= 1 : T(distance - 1) * bin_size_ > T(1.001);
   }
 
   RCNN_INLINE int tap_count(int bin) const { return larger(window(bin).length(), 0); }

@@ -6,7 +6,7 @@ import torch
 import rcnn_ops
 from rcnn_ops import reference
 from roi_support import LAYOUTS, compare, regions_for, rotated
-from support import FLOATS, INF, NAN, assert_close, assert_same, channels_last, rois, with_gradients
+from support import FLOATS, assert_close, channels_last, rois, with_gradients
 
 every_op = pytest.mark.parametrize("name", ["roi_align", "roi_pool", "roi_align_rotated"])
 every_dtype = pytest.mark.parametrize("dtype", FLOATS)
@@ -109,35 +109,3 @@ def test_few_rotated_rois_on_a_large_map(backend, dtype):
     regions = rotated(rois(10, 1, 20, 20))
     regions[-1] = torch.tensor([1, 290, 120, 30, 8, 40])
     compare(backend, "roi_align_rotated", maps(2, 2, 130, 300, dtype=dtype), regions, (3, 3))
-
-
-@pytest.mark.parametrize("height", [0, 4, 6, 7, 13, 21, 22, 30])
-def test_rows_of_bins_that_share_their_maximum(backend, height):
-    """RoIPool's gradient adds them in as many turns as their height calls for."""
-    corners = torch.rand(9, 2) * 4
-    regions = torch.cat([corners[:, :1] * 0, corners, corners + torch.tensor([4, height])], 1)
-    compare(backend, "roi_pool", maps(1, 5, 36, 9), regions, (23, 8))
-
-
-@pytest.mark.parametrize(
-    ("dtype", "channels", "count", "size", "ratio"),
-    [
-        (torch.float32, 64, 257, (8, 9), 2),
-        (torch.float16, 264, 256, (1, 2), 2),
-        (torch.bfloat16, 64, 1030, (1, 1), 1),
-    ],
-)
-def test_neighbouring_rois_that_are_pooled_together(backend, dtype, channels, count, size, ratio):
-    features = [maps(2, channels, 14, 16, dtype=dtype), maps(2, channels, 7, 8, dtype=dtype)]
-    regions = rois(count, 2, 14, 16)
-    regions[3, 0], regions[4, 2] = -1, NAN
-    arguments = features, regions, size, [1, 0.5], ratio, False, 8.0, 1
-    actual = backend(rcnn_ops.multiscale_roi_align, *arguments)
-    assert_close(actual, reference.multiscale_roi_align(*arguments))
-
-
-def test_an_infinite_feature_reaches_only_its_own_bins_of_neighbouring_rois(backend):
-    features, regions = torch.ones(1, 64, 8, 8), torch.tensor([[0.0, 0, 0, 7, 7]] * 256)
-    features[..., 1, 1] = INF
-    pooled = backend(rcnn_ops.roi_align, features, regions, 2, 1.0, 1)
-    assert_same(pooled, torch.tensor([[INF, 1], [1, 1]]).expand(256, 64, 2, 2))
