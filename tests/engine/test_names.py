@@ -9,8 +9,8 @@ import torch
 from matplotlib import font_manager
 
 from rcnn_ops import engine
-from rcnn_ops.engine import plots, text
-from scenes import command, pairs, tiny_model, write_scenes
+from rcnn_ops.engine import classes, plots, text
+from scenes import answer_with_squares, command, pairs, tiny_model, write_scenes
 
 
 @pytest.mark.parametrize("names", [("猫", "狗"), ("개", "소"), ("แมว", "หมา"), ("a\nb", "a\tb")])
@@ -25,6 +25,13 @@ def test_captions_differ(names):
         }
         pictures.append(plots.draw_detections(torch.zeros(3, 60, 99).byte(), found, class_names, 0))
     assert pictures[0].tobytes() != pictures[1].tobytes()
+
+
+def test_spellings_of_a_class_are_matched(tmp_path):
+    data = write_scenes(tmp_path, pairs(1), names=("Tabby cat",))
+    scores = engine.evaluate(answer_with_squares(tiny_model(["tabby  cat"])), data)
+    assert scores["AP"] == pytest.approx(1)
+    assert classes.translation(["a", "Cat", "cat"], ["A", "cat", "Cat"]).tolist() == [0, 0, 3, 2]
 
 
 def test_a_font_that_has_the_letters_is_found():

@@ -13,7 +13,7 @@ from rcnn_ops.engine import storage
 from rcnn_ops.engine.run_folder import RunFolder
 from rcnn_ops.errors import InputError
 from rcnn_ops.models import RCNN
-from scenes import STORED_RUN_OPTIONS, write_data_of_stored_run
+from scenes import STORED_RUN_OPTIONS, pairs, write_data_of_stored_run, write_scenes
 from support import assert_same
 
 STORED = Path(__file__).with_name("run_of_format_1")
@@ -51,11 +51,13 @@ def test_it_resumes_as_it_began(run, data):
     assert not (run / "resume.safetensors").exists()
 
 
-def test_its_training_images_are_not_scored(run, data):
+def test_its_training_images_are_not_scored(run, data, caplog):
     model = engine.load(run, "cpu")
     with pytest.raises(InputError, match=r"trained on all 24 .* --split all"):
         engine.evaluate(model, data)
     assert engine.evaluate(model, data, split="all")["training_images_scored"] == 24
+    engine.evaluate(model, write_scenes(run.with_name("other"), pairs(2), names=("a", "b")))
+    assert "did not name its training images" in caplog.text
 
 
 def test_it_can_resume_on_data_that_is_read_differently(run, data):

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from rcnn_ops.data import Dataset, LabelledImage, read_dataset
 from rcnn_ops.data.examples import load_example
-from rcnn_ops.engine import metrics, plots, storage, unseen
+from rcnn_ops.engine import classes, metrics, plots, storage, unseen
 from rcnn_ops.engine.image_ids import ImageId, ids_of_dataset
 from rcnn_ops.engine.text import report_dataset
 from rcnn_ops.errors import InputError
@@ -61,7 +61,7 @@ def score(
     if not curves:
         raise InputError("these images have no boxes but difficult ones or crowds to score")
     summary, ap_by_label = metrics.coco_ap(dataset.images, detections)
-    classes = {
+    by_class = {
         dataset.class_names[label - 1]: {
             "AP": ap_by_label[label],
             "VOC_all_point": curve.all_point(),
@@ -70,22 +70,22 @@ def score(
         for label, curve in curves.items()
     }
     for key in ("VOC_all_point", "VOC_11_point"):
-        summary[key] = fmean(own[key] for own in classes.values())
-    return summary | {"classes": classes}, curves
+        summary[key] = fmean(own[key] for own in by_class.values())
+    return summary | {"classes": by_class}, curves
 
 
 def _translation(model: Detector, dataset: Dataset) -> torch.Tensor:
     """From the model's labels to the dataset's, or to 0."""
     own_names, names = model.config.class_names, dataset.class_names
-    unknown = [name for name in names if name not in own_names]
+    labels = classes.translation(own_names, names)
+    unknown = [names[label - 1] for label in sorted({*range(1, len(names) + 1)} - {*labels})]
     if len(unknown) == len(names):
         raise InputError(
             f"the model's classes {list(own_names)} include none of the data's, {names}"
         )
     if unknown:
         logger.warning("The model does not know %s; any objects of theirs score 0", unknown)
-    labels = {name: label for label, name in enumerate(names, 1)}
-    return torch.tensor([0, *(labels.get(name, 0) for name in own_names)])
+    return torch.from_numpy(labels)
 
 
 def _images_to_score(model: Detector, dataset: Dataset, is_named: bool) -> tuple[list[bool], int]:

@@ -35,7 +35,7 @@ def report_skipped(skipped: Sequence[SkippedFile]) -> None:
 
 
 def report_dataset(dataset: Dataset) -> None:
-    logger.info(plain(dataset.summary()))
+    logger.info("\n".join(map(plain, dataset.summary().split("\n"))))
     report_skipped(dataset.skipped_files)
 
 

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from rcnn_ops.data import Dataset, read_dataset
 from rcnn_ops.data.proposals import cached_proposals
 from rcnn_ops.engine import checkpoint, rcnn_stages, sizing, unseen
+from rcnn_ops.engine.classes import with_classes
 from rcnn_ops.engine.devices import agree, choose_device, process_group, rank_and_count
 from rcnn_ops.engine.optimisation import Recipe, optimise
 from rcnn_ops.engine.run_folder import RunFolder
@@ -41,7 +42,7 @@ def _check(recipe: Recipe, model: str) -> None:
 
 
 def _with_classes_of(stored: DetectorConfig, dataset: Dataset, run: RunFolder) -> Dataset:
-    relabelled = unseen.with_classes(dataset, stored.class_names)
+    relabelled = with_classes(dataset, stored.class_names)
     if relabelled is None:
         raise InputError(
             f"{run.path} holds another run, whose classes are {stored.class_names}, not "

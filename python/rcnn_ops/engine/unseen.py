@@ -4,15 +4,18 @@ import collections
 import dataclasses
 import hashlib
 import itertools
+import logging
 import math
 import os
 from collections.abc import Sequence
 
-import numpy as np
 from tqdm import tqdm
 
 from rcnn_ops.data import Dataset
+from rcnn_ops.engine.classes import with_classes
 from rcnn_ops.models import Detector
+
+logger = logging.getLogger(__name__)
 
 _FEWEST_TO_DIVIDE = 20
 
@@ -36,22 +39,14 @@ def dataset_digest(stored_fingerprint: str) -> str:
     return stored_fingerprint.replace(" ", "-")
 
 
-def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset | None:
-    """The dataset with a model's labels, or None if it has objects of another class."""
-    labels = {name: label for label, name in enumerate(names, 1)}
-    translation = np.array([0, *(labels.get(name, 0) for name in dataset.class_names)], np.int64)
-    images = [dataclasses.replace(one, labels=translation[one.labels]) for one in dataset.images]
-    if not all(image.labels.all() for image in images):
-        return None
-    return dataclasses.replace(dataset, images=images, class_names=list(names))
-
-
 def which_were_seen(model: Detector, dataset: Dataset) -> list[bool]:
     if not model.trained_on:
         return [False] * len(dataset.images)
     as_trained = with_classes(dataset, model.config.class_names)
     if as_trained and dataset_digest(fingerprint(as_trained)) in model.trained_on:
         return [True] * len(dataset.images)
+    if dataset.split is None and any("images" in digest for digest in model.trained_on):
+        logger.warning("The run did not name its training images, so these may include some")
     return [digest in model.trained_on for digest in image_digests(dataset)]
 
 
