@@ -1,6 +1,7 @@
 """Writes one tiny set of labels in each format."""
 
 import json
+import re
 
 import numpy as np
 from PIL import Image
@@ -91,3 +92,42 @@ def contents(dataset):
         )
         for image in dataset.images
     }
+
+
+ROW = "0 .5 .5 .2 .4\n"
+
+
+def photo(path, size=SIZE):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size).save(path)
+    return path
+
+
+def write_tree(root, *paths):
+    """Makes each photo, and each label file with one box. `{a,b}` stands for both."""
+    for path in paths:
+        if "{" in path:
+            before, choices, after = re.fullmatch(r"(.*?)\{(.*?)\}(.*)", path).groups()
+            write_tree(root, *(before + choice + after for choice in choices.split(",")))
+        elif path.endswith(".txt"):
+            write(root / path, ROW)
+        elif path.endswith(".xml"):
+            write(root / path, voc_text([("cat", 10, 5, 30, 25)]))
+        else:
+            photo(root / path)
+
+
+def write_coco_of(path, *names):
+    """With one box for each image."""
+    document = {
+        "images": [{"id": i, "file_name": name} for i, name in enumerate(names)],
+        "annotations": [
+            {"image_id": i, "category_id": 1, "bbox": [1, 2, 3, 4]} for i in range(len(names))
+        ],
+        "categories": [{"id": 1, "name": "cat"}],
+    }
+    return write(path, json.dumps(document))
+
+
+def paths_of(dataset, root):
+    return [image.path.relative_to(root).as_posix() for image in dataset.images]

@@ -1,5 +1,7 @@
 import itertools
 import json
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -23,6 +25,29 @@ def test_every_mode_gives_the_same_pixels(tmp_path, mode, suffix):
     )
     image.save(tmp_path / f"é{suffix}")
     assert read_image(tmp_path / f"é{suffix}").equal(torch.from_numpy(GREY).expand(3, -1, -1))
+
+
+@pytest.mark.parametrize("stuck_pixel", [False, True])
+@pytest.mark.parametrize(("low", "high"), [(0, 4095), (0, 255), (7000, 8000), (-1000, 3000)])
+def test_deep_images_keep_their_contrast(tmp_path, low, high, stuck_pixel):
+    ramp = np.linspace(low, high, 4096).astype(np.uint16 if low >= 0 else np.int32).reshape(64, 64)
+    ramp[-1, 9] = 65535 if stuck_pixel else ramp[-1, 9]
+    Image.fromarray(ramp).save(path := tmp_path / ("a.png" if low >= 0 else "a.tif"))
+    expected = torch.linspace(0, 255, 4096).view(64, 64)
+    assert (read_image(path) - expected)[:, :-1].abs().max() <= 2
+
+
+def test_deep_colour_keeps_its_contrast(tmp_path):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    pixels = np.arange(4096).reshape(64, 64, 1) // [1, 2, 4]
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    header = b"IHDR" + struct.pack(">IIBBBBB", 64, 64, 16, 2, 0, 0, 0)
+    chunks = map(chunk, (header, b"IDAT" + zlib.compress(rows), b"IEND"))
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    read = read_image(tmp_path / "a.png").permute(1, 2, 0).numpy()
+    assert np.abs(read - pixels * 255 / 4095).max() < 1
 
 
 def test_transparency_and_rotation(tmp_path):

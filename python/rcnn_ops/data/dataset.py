@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from rcnn_ops.data.images import check_image
-from rcnn_ops.data.labels import Annotation, SkippedFile
+from rcnn_ops.data.labels import Annotation, SkippedFile, plain
 from rcnn_ops.errors import InputError
+
+_MOST_LISTED = 100  # bad files in a refusal; checking stops there, so that it comes quickly
 
 
 @dataclass
@@ -48,6 +51,8 @@ class Dataset:
     """The splits that the data has, whichever was read."""
     skipped_files: list[SkippedFile] = field(default_factory=list)
     """The bad files that were left out. `summary` counts them; the caller names them."""
+    notes: list[str] = field(default_factory=list)
+    """What else was left out or merged. `summary` prints them."""
 
     @property
     def has_splits(self) -> bool:
@@ -63,30 +68,92 @@ class Dataset:
             "zero-size boxes skipped": sum(image.skipped for image in self.images),
             "bad files skipped": len(self.skipped_files),
         }
-        return f"{self.origin}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
+        counted = ", ".join(f"{n:,} {what}" for what, n in counts.items() if n)
+        return "\n".join([f"{self.origin}: {counted}", *self.notes])
 
 
-def label_image(
-    path: Path, annotation: Annotation, labels_by_name: dict[str, int]
-) -> LabelledImage:
-    stored, upright = check_image(path)
-    # Some tools ignore EXIF rotation, which shows in the size that they write down.
-    width, height = size = annotation.size or upright
-    if size not in (upright, stored):
+def number_classes(
+    dataset: Dataset, classes: list[tuple[str, int]], by_name: bool
+) -> dict[str, int]:
+    """Fills in the dataset's classes from names and ids, and returns the label of each spelling.
+
+    Names that differ only in case or spacing are one class, which keeps the first name and id.
+    """
+    first: dict[str, tuple[str, int]] = {}
+    merged = {}
+    for name, category_id in classes:
+        # Case is the whole difference between "A" and "a", or "Co" and "CO".
+        key = " ".join(plain(name).split()) if len(name) > 2 else name
+        merged[name] = first.setdefault(key, (name, category_id))
+    ordered = sorted(first.values(), key=lambda pair: pair[0] if by_name else pair[1])
+    label_of = {pair: label for label, pair in enumerate(ordered, 1)}
+    dataset.class_names = [name for name, _ in ordered]
+    dataset.category_ids = [label_of[pair] if by_name else pair[1] for pair in ordered]
+    dataset.notes += [
+        f"The class {name!r} is read as {kept!r}"
+        for name, (kept, _) in merged.items()
+        if name != kept
+    ]
+    return {name: label_of[pair] for name, pair in merged.items()}
+
+
+def check_all(dataset: Dataset, annotations: list[Annotation], labels: dict[str, int]) -> None:
+    """Fills in the dataset's images and skipped files."""
+    skipped = dict.fromkeys(one.problem for one in annotations if one.problem)
+    good = [one for one in annotations if not one.problem]
+    total = len(good) + len(skipped)
+    for annotation in tqdm(good, "Checking images", leave=False, disable=None):
+        if len(skipped) > max(total / 10, _MOST_LISTED):
+            break
+        try:
+            dataset.images.append(_label_image(annotation, labels, dataset.notes))
+        except InputError as error:
+            skipped[SkippedFile.of(annotation.path, error)] = None
+    dataset.skipped_files = list(skipped)
+    if len(skipped) > total / 10:
+        lines = [str(file) for file in dataset.skipped_files[:_MOST_LISTED]]
         raise InputError(
-            f"{annotation.source} is for an image of {width} x {height}, but {path} is "
-            f"{upright[0]} x {upright[1]}: was it resized after labelling?"
+            f"over a tenth of {total:,} images are bad ({dataset.origin}):\n"
+            + "\n".join(lines + ["and more"] * (len(skipped) > _MOST_LISTED))
         )
+
+
+def _labelled_size(annotation: Annotation, sizes: list[tuple[int, int]]) -> tuple[int, int]:
+    """The first of the image's sizes that the labels are for. Some tools are a pixel off."""
+    width, height = annotation.size or sizes[0]
+    errors = [max(abs(width - size[0]), abs(height - size[1])) for size in sizes]
+    if min(errors) > 1:
+        raise InputError(
+            f"{annotation.source} is for an image of {width} x {height}, but this is "
+            f"{sizes[0][0]} x {sizes[0][1]}: was it resized after labelling?"
+        )
+    return sizes[errors.index(min(errors))]
+
+
+def _label_image(
+    annotation: Annotation, labels_by_name: dict[str, int], notes: list[str]
+) -> LabelledImage:
+    path = annotation.path
+    stored, upright, pages = check_image(path)
+    if pages > 1:
+        notes.append(f"{path}: only the first of its {pages} pages is read")
+    # Some tools ignore EXIF rotation, which shows in the size that they write down.
+    width, height = size = _labelled_size(annotation, [upright, stored])
     corners = np.array([label.box for label in annotation.labels], float).reshape(-1, 2, 2)
-    corners = (
-        np.sort(corners * (size if annotation.relative else 1), 1).clip(0, size).astype(np.float32)
-    )
+    if annotation.relative:
+        corners *= size
+    elif (corners < 2).all() and (corners % 1).any():  # 2, as x + width may pass 1
+        raise InputError(f"its boxes in {annotation.source} are from 0 to 1, expected pixels")
+    corners = np.sort(corners, 1).clip(0, size).astype(np.float32)
     sides = corners[:, 1] - corners[:, 0]
     has_size = (sides > 0).all(1)
     kept = [label for label, keep in zip(annotation.labels, has_size, strict=True) if keep]
     areas = [label.area or area for label, area in zip(kept, sides[has_size].prod(1), strict=True)]
     return LabelledImage(
-        *(path, width, height, size == upright),
+        path=path,
+        width=width,
+        height=height,
+        upright=size == upright,
         boxes=corners[has_size].reshape(-1, 4),
         labels=np.array([labels_by_name[label.name] for label in kept], np.int64),
         crowd=np.array([label.crowd for label in kept], bool),

@@ -1,143 +1,141 @@
 """Recognises a folder of labelled photos, and reads one split of it."""
 
-import re
+import os
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from tqdm import tqdm
-
 from rcnn_ops.choices import LABEL_FORMATS
-from rcnn_ops.data import coco, voc, yolo
-from rcnn_ops.data.dataset import Dataset, label_image
-from rcnn_ops.data.folder import AmbiguousImageError, Folder
-from rcnn_ops.data.labels import Annotation, SkippedFile
+from rcnn_ops.data import coco, pairing, splits, ultralytics, voc, yolo
+from rcnn_ops.data.dataset import Dataset, check_all, number_classes
+from rcnn_ops.data.folder import SPLITS, Folder, first_bytes, split_name
+from rcnn_ops.data.labels import Annotation, plain
 from rcnn_ops.errors import InputError
 
 
-def _label_files(folder: Folder) -> dict[str, list[Path]]:
-    """By format, for those that are present."""
-    texts = [path for path in folder.with_suffix(".txt") if not yolo.is_names_file(path)]
-    # A text file among label files is one too, even if its image is missing.
-    homes = {path.parent for path in texts if folder.has_image(path.stem)}
-    numbers = re.compile(rb"\s*\d[\d\s.eE+-]*")
-    files = {
-        "voc": folder.with_suffix(".xml"),
-        "coco": [path for path in folder.with_suffix(".json") if coco.is_coco(path)],
-        "yolo": [
-            path
-            for path in texts
-            if folder.has_image(path.stem)
-            or (
-                (not homes or path.parent in homes)
-                and numbers.fullmatch(text := path.read_bytes())
-                and b"." in text
-            )
-        ],
-    }
-    if not any(voc.read_voc(path) for path in files["voc"]):
-        del files["voc"]
-    return {name: paths for name, paths in files.items() if paths}
+@dataclass
+class _Labels:
+    """What the label files say, before a split is chosen."""
+
+    form: str
+    folder: Folder
+    annotations: list[Annotation]
+    classes: dict[Path | None, list[tuple[str, int]]]
+    """Names and ids, by the COCO file that gives them, or under None if they hold for all files."""
+    declared: dict[str, list[Path]] = field(default_factory=dict)
+    """Each split's folders and lists, if a YAML file gives them."""
+    unread: list[Path] = field(default_factory=list)
+    """The COCO files of other splits."""
+    notes: list[str] = field(default_factory=list)
 
 
 def _choose_format(folder: Folder, wanted: str | None) -> tuple[str, list[Path]]:
-    found = _label_files(folder)
-    if wanted in found or (wanted is None and len(found) == 1):
-        name = wanted or next(iter(found))
-        return name, found[name]
-    if wanted or not found:
-        what = (
-            LABEL_FORMATS.get(wanted, wanted)
-            if wanted
-            else "Pascal VOC XML, COCO JSON or YOLO text"
+    def is_voc(path: Path) -> bool:
+        return (
+            b"annotation" in (start := first_bytes(path).lower()) and b"<annotations" not in start
         )
-        raise InputError(f"{folder.root} holds no {what} labels")
-    examples = " and ".join(f"{LABEL_FORMATS[name]} ({paths[0]})" for name, paths in found.items())
+
+    files = {
+        "voc": [p for p in folder.with_suffix(".xml") if folder.stem_of(p.stem) or is_voc(p)],
+        "coco": coco.label_files(folder),
+        "yolo": yolo.label_files(folder),
+    }
+    # Captions and metadata are called after images too, so they count only if nothing else does.
+    tests = {"voc": is_voc, "coco": Path.exists, "yolo": yolo.has_rows}
+    found = [form for form in files if any(map(tests[form], files[form]))]
+    found = found or [form for form in files if files[form]]
+    if form := wanted or (found[0] if len(found) == 1 else None):
+        if not files.get(form):
+            raise InputError(f"{folder.root} holds no {LABEL_FORMATS.get(form, form)} labels")
+        return form, files[form]
+    if not found:
+        raise InputError(f"{folder.root} holds no Pascal VOC XML, COCO JSON or YOLO text labels")
+    examples = " and ".join(f"{LABEL_FORMATS[form]} ({files[form][0]})" for form in found)
     raise InputError(
         f"{folder.root} holds {examples} labels; choose with --labels {'|'.join(found)}"
     )
 
 
-def _choose_split(
-    folder: Folder, form: str, files: list[Path], splits: Sequence[str]
-) -> tuple[str | None, list[Path], set[Path] | None]:
-    """The first split that exists, its label files, and its images if a file lists them."""
-    for split in splits:
-        named = [
-            path
-            for path in files
-            if folder.is_in_split(path if form == "coco" else path.parent, split)
-        ]
-        if form == "coco" and named:
-            return split, named, None
-        if (listed := folder.listed_images(split)) is not None:
-            return split, files, listed
-        if named:
-            return split, named, None
-        if inside := {image for image in folder.images if folder.is_in_split(image.parent, split)}:
-            return split, files, inside
-    return None, files, None
-
-
-def _read(folder: Folder, form: str, files: list[Path]) -> tuple[list[Annotation], dict[str, int]]:
-    """The annotations, and each class's id."""
-    ids: dict[str, int] = {}
-    annotations: list[Annotation] = []
-    if form == "coco":
-        for own, own_ids in map(coco.read_coco, files):
-            annotations += own
-            ids = own_ids | ids
-        return annotations, ids
-    if form == "voc":
-        annotations = [annotation for annotation in map(voc.read_voc, files) if annotation]
-    else:
-        names = yolo.read_names([path for path in folder.files if yolo.is_names_file(path)])
-        annotations = [yolo.read_yolo(path, names) for path in files]
-        if names:
-            return annotations, {name: index + 1 for index, name in names.items()}
-    used = sorted({label.name for annotation in annotations for label in annotation.labels})
-    if form == "yolo":  # an unnamed class is called by its number
-        return annotations, {name: int(name) + 1 for name in used}
-    return annotations, {name: index + 1 for index, name in enumerate(used)}
-
-
-def _pair(
-    folder: Folder, form: str, annotations: list[Annotation], listed: set[Path] | None
-) -> dict[Path, Annotation]:
-    """Each image of the split with its annotation."""
-    pairs: dict[Path, Annotation] = {}
-    for annotation in annotations:
-        try:
-            image = folder.find_image(annotation.image_names, annotation.source)
-        except InputError as error:
-            meant = error.images if isinstance(error, AmbiguousImageError) else []
-            if listed is None or not listed.isdisjoint(meant):
-                raise
-            continue  # every listed image was found, so this one is not in the split
-        if listed is None or image in listed:
-            if image in pairs:
-                raise InputError(
-                    f"{image} is labelled twice: in {pairs[image].source} and {annotation.source}"
-                )
-            pairs[image] = annotation
-
-    # Labelling tools write no file for an image without objects; COCO and the VOC devkit list it.
-    homes = {image.parent for image in pairs}
-    others = (
-        listed
-        if listed is not None
-        else []
-        if form == "coco"
-        else [i for i in folder.images if i.parent in homes]
+def _read_coco(folder: Folder, files: list[Path], wanted: Sequence[str]) -> _Labels:
+    """A file can be huge, so those of other splits are not parsed."""
+    needed = [path for path in files if splits.split_of_coco_file(folder, path) in wanted]
+    if wanted and wanted[0] not in SPLITS:
+        named = splits.called(folder, [path.with_suffix("") for path in files], wanted[0])
+        needed = [path for path in files if path.with_suffix("") in named]
+    read = {path: coco.read_coco(path) for path in needed or files}
+    annotations = [one for own, _ in read.values() for one in own]
+    return _Labels(
+        "coco",
+        folder,
+        pairing.with_images(folder, annotations, lists=True),
+        {path: classes for path, (_, classes) in read.items()},
+        unread=[path for path in files if path not in read],
     )
-    is_devkit = form == "voc" and any(path.parent.name.lower() == "main" for path in folder.files)
-    for image in sorted(set(others) - set(pairs)):
-        if listed is not None and is_devkit:
-            raise InputError(
-                f"{image} is in the split, but {image.stem}.xml is missing. If it has no objects, "
-                "give it an XML file without any"
-            )
-        pairs[image] = Annotation(image, [])
-    return dict(sorted(pairs.items()))
+
+
+def _read_one_file_each(form: str, folder: Folder, annotations: list[Annotation]) -> _Labels:
+    paired = pairing.with_images(folder, annotations, lists=False)
+    annotations = pairing.without_stale(paired)
+    stale = {one.source.parent for one in paired} - {one.source.parent for one in annotations}
+    notes = [f"Not read: {home}, whose images have other labels" for home in sorted(stale)]
+    annotations += pairing.images_without_objects(folder, annotations, whole_tree=form == "yolo")
+    return _Labels(form, folder, annotations, {}, notes=notes)
+
+
+def _read_voc(folder: Folder, files: list[Path]) -> _Labels:
+    labels = _read_one_file_each("voc", folder, [voc.read_voc(path) for path in files])
+    used = Counter(label.name for one in labels.annotations for label in one.labels)
+    labels.classes[None] = [(name, 0) for name, _ in used.most_common()]
+    return labels
+
+
+def _read_yolo(config: ultralytics.Config, folder: Folder) -> _Labels:
+    if is_declared := bool(config.existing()):
+        folder = Folder(*config.roots())
+    annotations = [yolo.read_yolo(path, config) for path in yolo.label_files(folder)]
+    labels = _read_one_file_each("yolo", folder, annotations)
+    unnamed = {label.name for one in annotations for label in one.labels if not config.names}
+    names = config.names | {int(name): name for name in unnamed}
+    labels.classes[None] = [(name, index + 1) for index, name in sorted(names.items())]
+    if is_declared:
+        labels.declared = config.splits
+    elif config.splits:
+        labels.notes.append(f"No path in {config.path} exists, so the folders give the splits")
+    return labels
+
+
+def _read_labels(path: Path, form: str | None, wanted: Sequence[str]) -> _Labels:
+    if path.is_dir():
+        folder = Folder(path)
+        form, files = _choose_format(folder, form)
+        if form == "coco":
+            return _read_coco(folder, files, wanted)
+        if form == "voc":
+            return _read_voc(folder, files)
+        return _read_yolo(yolo.find_config(folder), folder)
+    if path.suffix.lower() == ".json":
+        folder = Folder(path.parent)
+        is_apart = not folder.images or plain(path.parent.name) == "annotations"
+        return _read_coco(Folder(path.parent.parent) if is_apart else folder, [path], ())
+    if path.suffix.lower() not in ultralytics.SUFFIXES:
+        raise InputError(f"{path} is not a folder, a COCO JSON file or a YOLO YAML file")
+    config = ultralytics.read_config(path)
+    if config.splits and not config.existing():
+        raise InputError(f"{path}: {next(iter(config.splits.values()))[0]} does not exist")
+    return _read_yolo(config, Folder(*config.roots() or [path.parent]))
+
+
+def _left_out(labels: _Labels, known: list[Annotation], split: str | None) -> list[str]:
+    """Says which photos are in no split, or have no labels."""
+    folder, taken = labels.folder, {one.image for one in known}
+    counts = Counter(image.parent for image in folder.images if image not in taken)
+    if labels.unread:  # photos elsewhere may be theirs
+        counts = Counter({h: n for h, n in counts.items() if split and folder.split_of(h) == split})
+    shown = [f"{count:,} in {home}" for home, count in counts.most_common(5)]
+    if len(counts) > len(shown):
+        shown.append(f"and those in {len(counts) - len(shown):,} more folders")
+    return [f"Photos left out, having no labels or no split: {', '.join(shown)}"] * bool(shown)
 
 
 def read_dataset(
@@ -149,48 +147,60 @@ def read_dataset(
     """Reads the labels and decodes every image once, so that a bad file shows now and not later.
 
     Args:
-        path: a folder, a YOLO YAML file in it, or a COCO JSON file in it or in its `annotations`.
-        split: the name of a list of images, of a folder, or of a COCO file; "all" takes
-            every image.
+        path: a folder, an ultralytics YAML file, or a COCO JSON file.
+        split: a YAML file's key, or the name of a COCO file, a list of images or a folder; "all"
+            takes every image.
         labels: "voc", "coco" or "yolo", for a folder that holds several.
-        default_splits: without `split`, the first of these that exists is read, or else everything.
+        default_splits: without `split`, the first of these that has labels is read, or else
+            everything.
+
+    Raises:
+        InputError: if the layout is ambiguous, or over a tenth of the files are bad. Fewer are
+            left out, and listed in the result's `skipped_files`.
     """
-    path = Path(path).absolute()
+    path = Path(os.path.abspath(path))
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    if path.is_file() and path.suffix.lower() == ".json":
-        folder = Folder(path.parent)
-        folder = folder if folder.images else Folder(path.parent.parent)
-        form, files, default_splits = "coco", [path], ()
-    elif path.is_dir() or yolo.is_names_file(path):
-        folder = Folder(path if path.is_dir() else path.parent)
-        form, files = _choose_format(folder, labels if path.is_dir() else "yolo")
-    else:
-        raise InputError(f"{path} is not a folder, a COCO JSON file or a YOLO YAML file")
+    is_coco_file = path.is_file() and path.suffix.lower() == ".json"
+    wanted = [split_name(name) for name in ([split] if split else default_splits)]
+    if wanted == ["all"] or (is_coco_file and not split):
+        split, wanted = None, []
+    found = _read_labels(path, labels, wanted)
+    folder = found.folder
+    unread = {splits.split_of_coco_file(folder, file) for file in found.unread}
+    by_split, everything = splits.find_splits(folder, found.annotations, found.declared, unread)
 
-    if split == "all":
-        split, default_splits = None, ()
-    known = "train", "trainval", "val", "test"
-    splits = [name for name in known if _choose_split(folder, form, files, [name])[0]]
-    chosen, files, listed = _choose_split(folder, form, files, [split] if split else default_splits)
+    for name in wanted:
+        missing = [entry for entry in found.declared.get(name, []) if not entry.exists()]
+        # Roboflow's YAML names a test split even if there is none.
+        if missing and (split or name != "test" or name in by_split):
+            raise InputError(f"{path}: {missing[0]}, of the split {name}, does not exist")
+        if name in by_split:
+            break
+    names = unread.union(by_split)
+    if is_coco_file:
+        names = {splits.split_of_coco_file(folder, path)}
+    elif not found.unread and all(len(own) >= len(everything) for own in by_split.values()):
+        names = set()  # a split that holds everything leaves nothing to score on
+    for name in wanted:
+        if name not in by_split and (split or name not in SPLITS):
+            by_split[name] = splits.other_split(folder, found.annotations, name)
+    chosen = next((name for name in wanted if by_split.get(name)), None)
     if split and not chosen:
         raise InputError(
-            f"{path} has no split {split!r}: no list, folder or JSON file has that name"
+            f"{path} has no split {split!r}: no labelled list, folder or JSON file has that name"
         )
-    annotations, ids = _read(folder, form, files)
-    pairs = _pair(folder, form, annotations, listed)
-    names = sorted(ids, key=ids.__getitem__)
-    labels_by_name = {name: label for label, name in enumerate(names, 1)}
-    progress = tqdm(pairs.items(), "Checking images", leave=False, disable=None)
-    images, skipped = [], []
-    for image, annotation in progress:
-        try:
-            images.append(label_image(image, annotation, labels_by_name))
-        except InputError as error:
-            skipped.append(SkippedFile(image, str(error).removeprefix(f"{image}: ")))
-    if len(skipped) * 10 > len(pairs):
-        raise InputError("over a tenth of the files are bad:\n" + "\n".join(map(str, skipped)))
-    origin = f"{LABEL_FORMATS[form]} labels, {f'split {chosen}' if chosen else 'all images'}"
-    if not any(len(image.boxes) for image in images):
+    if not chosen and found.unread:  # the files that were read have no labels
+        return read_dataset(path, "all", labels)
+
+    annotations = pairing.one_for_each_image(by_split[chosen] if chosen else everything)
+    sources = {None, *(one.source for one in annotations)}
+    classes = [pair for source, own in found.classes.items() if source in sources for pair in own]
+    origin = f"{LABEL_FORMATS[found.form]} labels, {f'split {chosen}' if chosen else 'all images'}"
+    dataset = Dataset([], [], [], origin, chosen, [name for name in SPLITS if name in names])
+    known = [one for own in by_split.values() for one in own] if chosen else everything
+    dataset.notes = found.notes + _left_out(found, known, chosen)
+    check_all(dataset, annotations, number_classes(dataset, classes, found.form == "voc"))
+    if not any(len(image.boxes) for image in dataset.images):
         raise InputError(f"{path} has no boxes ({origin})")
-    return Dataset(images, names, [ids[name] for name in names], origin, chosen, splits, skipped)
+    return dataset

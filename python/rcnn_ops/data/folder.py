@@ -1,119 +1,114 @@
-"""The files of a data folder: which image a name means, and which split a file is in."""
+"""The files of a data folder, and what their names say about splits."""
 
-import itertools
+import functools
+import os
 import re
-import unicodedata
 from collections import defaultdict
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from rcnn_ops.data.images import SUFFIXES, list_files
-from rcnn_ops.data.labels import read_text
-from rcnn_ops.errors import InputError
+from rcnn_ops.data.labels import plain
 
+SPLITS = ("train", "trainval", "val", "test")
+HELD_OUT = ("val", "test")
 _SYNONYMS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
 
 
-def _plain(name: str) -> str:
-    """Names are compared as Windows and macOS compare them."""
-    return unicodedata.normalize("NFC", name).casefold()
+def split_name(name: str) -> str:
+    return _SYNONYMS.get(plain(name), plain(name))
 
 
-def _split_name(name: str) -> str:
-    return _SYNONYMS.get(_plain(name), _plain(name))
+@functools.lru_cache(1 << 16)
+def words(name: str) -> tuple[str, ...]:
+    """Of "instances_Valid2017", they are "instances", "val" and "2017"."""
+    return tuple(map(split_name, re.findall(r"[^\W\d_]+|\d+", plain(name))))
 
 
-class AmbiguousImageError(InputError):
-    def __init__(self, source: Path, name: str, images: list[Path]) -> None:
-        super().__init__(f"{source}: {name} could be {images[1]} or {images[0]}")
-        self.images = images
+def split_in(name: str) -> str | None:
+    """The one split that a file's or folder's name mentions."""
+    found = set(words(name)).intersection(SPLITS)
+    if found == {"train", "val"}:
+        return "trainval"
+    return found.pop() if len(found) == 1 else None
+
+
+def images_root(folder: Path) -> Path | None:
+    """The last folder on the way that is called `images`, or `JPEGImages` in the VOC devkit."""
+    return next(
+        (up for up in (folder, *folder.parents) if plain(up.name) in ("images", "jpegimages")), None
+    )
+
+
+@functools.lru_cache(1 << 16)
+def label_folders(folder: Path) -> tuple[str, ...]:
+    """Where ultralytics and the VOC devkit keep the labels of a folder's images, as plain text."""
+    if not (root := images_root(folder)):
+        return ()
+    inner = folder.relative_to(root)
+    return tuple(plain(str(root.with_name(name) / inner)) for name in ("labels", "annotations"))
+
+
+def _is_from_detect(path: Path) -> bool:
+    return path.name == "detections.json" and b'"category_name"' in first_bytes(path)
+
+
+def first_bytes(path: Path, count: int = 4096) -> bytes:
+    """Enough to tell a file's kind. Dropping zero bytes lets UTF-16 be recognised too."""
+    try:
+        with path.open("rb") as file:
+            return file.read(count).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    except OSError:
+        return b""
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.files = list_files(root)
-        self.images = self.with_suffix(*SUFFIXES)
-        self._by_stem = defaultdict(list)
+    """Everything under one or more roots."""
+
+    def __init__(self, *roots: Path) -> None:
+        self.root = Path(os.path.commonpath(roots))
+        self.files = list(dict.fromkeys(file for root in roots for file in list_files(root)))
+        self._by_suffix = defaultdict(list)
+        for file in self.files:
+            self._by_suffix[file.suffix.lower()].append(file)
+        drawn = {path.parent for path in self.with_suffix(".json") if _is_from_detect(path)}
+        self.images = [path for path in self.with_suffix(*SUFFIXES) if path.parent not in drawn]
+        self.by_stem: dict[str, list[Path]] = {}
         for image in self.images:
-            self._by_stem[_plain(image.stem)].append(image)
+            self.by_stem.setdefault(plain(image.stem), []).append(image)
+        self._splits = self._splits_by_folder()
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
-        return [path for path in self.files if path.suffix.lower() in suffixes]
+        return [path for suffix in sorted(suffixes) for path in self._by_suffix[suffix]]
 
-    def has_image(self, stem: str) -> bool:
-        return _plain(stem) in self._by_stem
+    def stem_of(self, name: str) -> str | None:
+        """The key in `by_stem` for an image's name, which may have folders and a suffix, or not."""
+        name = plain(name).replace("\\", "/").rpartition("/")[2]
+        stem, suffix = os.path.splitext(name)
+        tries = [stem, name] if suffix in SUFFIXES else [name]
+        return next((one for one in tries if one in self.by_stem), None)
 
-    def find_image(self, names: list[str], source: Path) -> Path:
-        """The image that `source` means by the first of `names` that exists."""
-        for name in names:
-            wanted = PurePosixPath(name.replace("\\", "/"))
-            stem = wanted.stem if wanted.suffix.lower() in SUFFIXES else wanted.name
-            candidates = [
-                image
-                for image in self._by_stem.get(_plain(stem), [])
-                if not self._in_other_splits(image, source)
-            ]
-            ranked = sorted(
-                ((self._fit(image, wanted, source), image) for image in candidates), reverse=True
-            )
-            best = [image for fit, image in ranked if fit == ranked[0][0]]
-            if len(best) > 1:
-                raise AmbiguousImageError(source, name, best)
-            if best:
-                return best[0]
-        raise InputError(f"{source}: its image {names[0]} is not under {self.root}")
+    def split_of(self, folder: Path) -> str | None:
+        return self._splits.get(folder)
 
-    def _in_other_splits(self, image: Path, source: Path) -> bool:
-        """Splits often reuse names, so val's 1.jpg must not stand in for a missing one of train."""
-        own, theirs = (self._words(path.parent) & {*_SYNONYMS.values()} for path in (image, source))
-        return bool(own and theirs and not own & theirs)
+    def _splits_by_folder(self) -> dict[Path, str | None]:
+        folders = {file.parent for file in self.with_suffix(*SUFFIXES, ".xml", ".txt", ".json")}
+        # A wrapper around all the images is no split, whatever it is called.
+        wrapper = Path(os.path.commonpath({i.parent for i in self.images} or [self.root]))
+        wrappers = {wrapper, *wrapper.parents}
+        ways = {one: [up for up in (one, *one.parents) if up not in wrappers] for one in folders}
+        mentioned = defaultdict(set)
+        for folder in {up for way in ways.values() for up in way}:
+            if split := split_in(folder.name):
+                mentioned[folder.parent].add(split)
 
-    def _fit(self, image: Path, wanted: PurePosixPath, source: Path) -> tuple[int, ...]:
-        """Among images of one stem: the folders that the name gives, then those of the source."""
-        folders = [_plain(part) for part in image.parent.parts]
-        pairs = zip(reversed(folders), reversed(wanted.parent.parts), strict=False)
-        named = [*itertools.takewhile(lambda pair: pair[0] == _plain(pair[1]), pairs)]
-        shared = self._words(image.parent) & self._words(source.with_suffix(""))
-        same_suffix = _plain(image.suffix) == _plain(wanted.suffix)
-        is_mask = any(
-            "mask" in part or "segmentation" in part for part in self._words(image.parent)
-        )
-        return (
-            len(named),
-            image.parent == source.parent,
-            len(shared),
-            not is_mask,
-            same_suffix,
-            image.stem == wanted.stem,
-        )
+        def is_split(folder: Path) -> bool:
+            """`val2017` is one; `training_data` only beside something like `test_data`."""
+            is_bare = sum(not word.isdigit() for word in words(folder.name)) == 1
+            return is_bare or len(mentioned[folder.parent]) > 1
 
-    def _words(self, path: Path) -> set[str]:
-        """Each name on the way from the root, whole and in pieces: "val2017" is also "val"."""
-        parts = path.relative_to(self.root).parts
-        pieces = [
-            word
-            for part in parts
-            for pattern in (r"[^\W_]+", r"[^\W\d_]+")
-            for word in re.findall(pattern, part)
-        ]
-        return {_split_name(word) for word in (*parts, *pieces)}
-
-    def is_in_split(self, path: Path, split: str) -> bool:
-        return _split_name(split) in self._words(path)
-
-    def listed_images(self, split: str) -> set[Path] | None:
-        """The images of each file called after the split, such as ImageSets/Main/train.txt."""
-        lists = [
-            path
-            for path in self.with_suffix(".txt")
-            if _split_name(path.stem) == _split_name(split)
-        ]
-        lists = [path for path in lists if _plain(path.parent.name) == "main"] or lists
-        if not lists or self.has_image(lists[0].stem):  # then it is the labels of train.jpg
-            return None
-        return {
-            self.find_image([line.strip()], path)
-            for path in lists
-            for line in read_text(path).splitlines()
-            if line.strip() and not line.startswith("#")
-        }
+        splits = {}
+        for folder, way in ways.items():
+            found = [split for up in way if (split := split_in(up.name)) and is_split(up)]
+            # Both val/train/ (a class) and train/images/val/ are held out.
+            splits[folder] = min(found, key=lambda split: split not in HELD_OUT, default=None)
+        return splits

@@ -1,11 +1,14 @@
 """What a label file says about an image, before the image has been looked at."""
 
 import math
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rcnn_ops.errors import InputError
+
+NOT_UTF8 = "its encoding is not UTF-8 (perhaps cp1252, GBK or UTF-16); save it as UTF-8"
 
 
 class Label(NamedTuple):
@@ -23,11 +26,15 @@ class SkippedFile(NamedTuple):
     path: Path
     reason: str
 
+    @classmethod
+    def of(cls, path: Path, error: object) -> "SkippedFile":
+        return cls(path, str(error).removeprefix(f"{path}: "))
+
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"
 
 
-@dataclass
+@dataclass(eq=False)
 class Annotation:
     source: Path
     image_names: list[str]
@@ -38,13 +45,43 @@ class Annotation:
     relative: bool = False
     """Whether boxes are in shares of the image's sides."""
     image_id: int | str | None = None
+    image: Path | None = None
+    """Once it has been found."""
+    problem: SkippedFile | None = None
+
+    @classmethod
+    def empty(cls, image: Path) -> "Annotation":
+        """For an image that has no label file."""
+        return cls(image, [], image=image)
+
+    @property
+    def has_file(self) -> bool:
+        return self.source != self.image
+
+    @property
+    def path(self) -> Path:
+        return self.image or self.source
+
+    def reject(self, reason: str) -> None:
+        """The image is left out: with some of its labels, it would teach that objects are not."""
+        self.problem = self.problem or SkippedFile.of(self.source, reason)
+
+
+def plain(name: str) -> str:
+    """Names are compared as Windows and macOS compare them."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8 ({error})") from error
+        raise InputError(f"{path}: {NOT_UTF8}") from error
+
+
+def read_lines(path: Path) -> list[str]:
+    """Those that are not blank."""
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
 
 
 def number(value: Any, what: str) -> float:
@@ -58,6 +95,8 @@ def number(value: Any, what: str) -> float:
 
 
 def class_name(value: Any) -> str:
+    if isinstance(value, (list, dict)):
+        raise ValueError(f"a class is called {value}, expected text")
     name = "" if value is None else str(value).strip()
     if not name:
         raise ValueError("a class has no name")

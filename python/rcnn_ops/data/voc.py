@@ -3,8 +3,16 @@
 from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
-from rcnn_ops.data.labels import Annotation, Label, class_name, declared_size, flag, number
-from rcnn_ops.errors import InputError
+from rcnn_ops.data.labels import (
+    NOT_UTF8,
+    Annotation,
+    Label,
+    class_name,
+    declared_size,
+    flag,
+    number,
+    read_text,
+)
 
 
 def _text(element: ElementTree.Element, path: str) -> str | None:
@@ -21,23 +29,34 @@ def _label(element: ElementTree.Element) -> Label:
     return Label(name, box, difficult=flag(_text(element, "difficult"), "<difficult>"))
 
 
-def read_voc(path: Path) -> Annotation | None:
-    """None for XML of another kind."""
-    place = ""
+def _parse(path: Path) -> ElementTree.Element:
     try:
         root = ElementTree.parse(path).getroot()
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2].lower()  # without any namespace
+    except (ValueError, LookupError) as error:  # it declares an encoding that the parser lacks
+        raise ValueError(NOT_UTF8) from error
+    except ElementTree.ParseError as error:
+        read_text(path)  # names the cause, where the parser only says "not well-formed"
+        raise ValueError(error) from error
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()  # without any namespace
+    return root
+
+
+def read_voc(path: Path) -> Annotation:
+    annotation = Annotation(path, [path.stem])
+    place = ""
+    try:
+        root = _parse(path)
         if root.tag != "annotation":
-            return None
-        size = declared_size(_text(root, "size/width"), _text(root, "size/height"))
+            raise ValueError(f"its root is <{root.tag}>, expected <annotation>")
         # <filename> goes stale when files are renamed, so the XML file's own name outranks it.
         written = _text(root, "filename") or path.stem
-        names = [written] if PureWindowsPath(written).stem == path.stem else [path.stem, written]
-        annotation = Annotation(path, names, size=size)
-        for index, element in enumerate(root.findall("object"), 1):
+        is_same = PureWindowsPath(written).stem == path.stem
+        annotation.image_names = [written, path.stem] if is_same else [path.stem, written]
+        annotation.size = declared_size(_text(root, "size/width"), _text(root, "size/height"))
+        for index, element in enumerate(root.iter("object"), 1):
             place = f"object {index}: "
             annotation.labels.append(_label(element))
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{path}: {place}{error}") from error
+    except (ValueError, OSError) as error:
+        annotation.reject(f"{place}{error}")
     return annotation
