@@ -91,8 +91,8 @@ def test_boxes_follow_a_reduced_and_mirrored_image(tmp_path):
 
 
 def test_proposals_are_cached_by_content_and_settings(tmp_path, monkeypatch):
-    searches, search = [], proposals.selective_search
-    monkeypatch.setattr(proposals, "selective_search", lambda *a: searches.append(a) or search(*a))
+    searches, search = [], proposals.tiles.search
+    monkeypatch.setattr(proposals.tiles, "search", lambda *a: searches.append(a) or search(*a))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     image = photo_with_one_box(tmp_path)
     assert proposals.cached_proposals(image, 9).equal(proposals.cached_proposals(image, 9))
