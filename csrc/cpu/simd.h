@@ -110,7 +110,7 @@ RCNN_INLINE V load_first(const S* from, int64_t count) {
 #ifdef __AVX512F__
   _mm512_store_si512(padded, _mm512_maskz_loadu_epi8((1ull << count * sizeof(S)) - 1, from));
 #else
-  memcpy(padded, from, count * sizeof(S));
+  if (count > 0) memcpy(padded, from, count * sizeof(S));  // an empty tensor's `from` is null
 #endif
   return load<V>(padded);
 }
