@@ -177,12 +177,12 @@ RCNN_KERNEL(kStep) resolve(const NmsParams p, const Chunk chunk) {
   RCNN_SHARED(kept_bits, BitQuad[kChunk / kQuadBits]);
   const int64_t image = blockIdx.x;
   const int thread = threadIdx.x, size = chunk.size(image);
-  uint32_t* beaten = chunk.beaten + image * chunk.capacity;
-  int64_t kept = chunk.kept_before(p, image);
+  const unsigned first_flag = blockIdx.x * chunk.capacity;
+  int kept = int(chunk.kept_before(p, image));
 
   for (int first = 0; first < size && kept < p.max_output; first += kStep) {
     const int row = first + thread, earlier = first / kQuadBits;
-    bool alive = row < size && !(chunk.first && beaten[row]);
+    bool alive = row < size && !(chunk.first && chunk.beaten[first_flag + row]);
     BitQuad near[kQuads] = {};
     uint32_t index = 0;
     if (alive) {
@@ -201,15 +201,15 @@ RCNN_KERNEL(kStep) resolve(const NmsParams p, const Chunk chunk) {
       }
     }
     const Verdict verdict = settle(alive, near, kept_bits + earlier);
-    const int64_t place = kept + verdict.kept_before;
+    const int place = kept + verdict.kept_before;
     if (verdict.keep && place < p.max_output) p.kept[image * p.max_output + place] = index;
-    kept = smaller(p.max_output, kept + verdict.kept_in_all);
+    kept = int(smaller<int64_t>(p.max_output, kept + verdict.kept_in_all));
   }
 
   __syncthreads();  // every thread has read the old count
-  if (thread == 0) p.kept_counts[image] = kept;
   if (chunk.first + chunk.capacity >= p.count) return finish_output(p, image, kept);
-  for (int row = thread; row < chunk.capacity; row += kStep) beaten[row] = 0;
+  if (thread == 0) p.kept_counts[image] = kept;
+  for (int row = thread; row < chunk.capacity; row += kStep) chunk.beaten[first_flag + row] = 0;
 }
 
 template <class T>
