@@ -85,9 +85,6 @@ def test_the_ops_work_without_torchs_private_names():
 import torch, torch.jit.annotations
 gone = [
     (torch._C, "_are_functorch_transforms_active"),
-    (torch._C, "_dispatch_call_boxed"),
-    (torch._C._functorch, "unwrap_if_dead"),
-    (torch.autograd.forward_ad, "_current_level"),
     (torch.jit.annotations, "BroadcastingList2"),
     (torch.utils._pytree, "_register_namedtuple"),
 ]

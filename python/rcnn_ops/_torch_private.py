@@ -4,14 +4,11 @@ Should torch drop one, the package still imports: a slower stand-in takes its pl
 feature that needs it fails.
 """
 
-import functools
-import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.utils import _pytree
 
 transforms_are_active: Callable[[], bool] = getattr(
@@ -19,47 +16,6 @@ transforms_are_active: Callable[[], bool] = getattr(
 )
 """Whether `vmap` or another transform of torch.func is running. No public function tells. The form
 of `autograd.Function` that they need is right everywhere, but binds a signature on every call."""
-
-
-def forward_mode_is_on() -> bool:
-    """Whether tensors may carry tangents. The public `unpack_dual` must be asked of each tensor,
-    which makes a small call a quarter slower."""
-    return getattr(forward_ad, "_current_level", 0) >= 0
-
-
-# The next three each spare 1 to 3 us of a call with a gradient. Together that decides whether a
-# short one keeps up with torch's own, whose autograd is in C++.
-
-
-def direct_call(overload: Any) -> Callable[..., Any]:
-    """The op, without the search for `__torch_function__`, which its caller has made."""
-    call, handle = (
-        getattr(torch._C, "_dispatch_call_boxed", None),
-        getattr(overload, "_handle", None),
-    )
-    return overload if call is None or handle is None else functools.partial(call, handle)
-
-
-def direct_apply(function: Any) -> Callable[..., Any]:
-    """`function.apply` outside torch.func, past the Python in which older torch wraps it."""
-    unwrap_if_dead = getattr(getattr(torch._C, "_functorch", None), "unwrap_if_dead", None)
-    if not inspect.ismethod(function.apply) or unwrap_if_dead is None:
-        return function.apply
-    apply_in_cpp = super(torch.autograd.Function, function).apply
-
-    def apply(*inputs: Any) -> Any:
-        for one in inputs:
-            if type(one) is torch.Tensor and unwrap_if_dead(one) is not one:
-                return function.apply(*inputs)  # it has outlived a transform
-        return apply_in_cpp(*inputs)
-
-    return apply
-
-
-def call_backward_directly(function: Any) -> None:
-    """Spares each backward pass the choice between `function.backward` and `function.vjp`."""
-    if hasattr(function, "_backward_cls"):
-        function._backward_cls.apply = function.backward
 
 
 def below_autograd() -> AbstractContextManager[Any]:

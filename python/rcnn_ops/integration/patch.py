@@ -15,10 +15,11 @@ from torch.compiler import is_compiling
 from torch.jit import is_tracing
 
 from rcnn_ops._native import BACKENDS, has_kernels_for
-from rcnn_ops._torch_private import forward_mode_is_on, transforms_are_active
+from rcnn_ops._torch_private import transforms_are_active
 from rcnn_ops.integration._redirect import can_redirect, copy_of, redirect
 from rcnn_ops.integration._second_derivatives import with_second_derivatives
 from rcnn_ops.integration.served_by_patch import FUNCTIONS, KERNELS, Served
+from rcnn_ops.ops._define import has_tangent
 
 Undo = Callable[[], None]
 
@@ -31,11 +32,11 @@ _undo_steps: list[Undo] = []
 
 
 def _are_plain(values: Iterable[Any]) -> bool:
-    """Whether no value is of a subclass, of another library, or on a device that we lack."""
+    """Whether no value is of a subclass, of another library, on a device that we lack, or dual."""
     for value in values:
         kind = type(value)
         if kind in _TENSOR_TYPES:
-            plain = has_kernels_for(value)
+            plain = has_kernels_for(value) and not has_tangent(value)
         else:
             plain = kind in _OPTION_TYPES or (kind in (list, tuple) and _are_plain(value))
         if not plain:
@@ -57,7 +58,7 @@ def _serve_function(function: Any, served: Served) -> Undo:
     original = copy_of(function)
 
     def serve(**arguments: Any) -> Any:
-        watched = is_compiling() or is_tracing() or transforms_are_active() or forward_mode_is_on()
+        watched = is_compiling() or is_tracing() or transforms_are_active()
         if watched or not _are_plain(arguments.values()):
             return original(**arguments)
         result = _attempt(served.ours, **arguments)

@@ -41,6 +41,7 @@ from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, is_grad_enabled
+from torch.autograd.forward_ad import unpack_dual
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.jit import is_tracing
 from torch.overrides import has_torch_function
@@ -48,10 +49,6 @@ from torch.overrides import has_torch_function
 from rcnn_ops._native import BACKENDS
 from rcnn_ops._torch_private import (
     below_autograd,
-    call_backward_directly,
-    direct_apply,
-    direct_call,
-    forward_mode_is_on,
     name_in_exported_programs,
     transforms_are_active,
 )
@@ -79,7 +76,7 @@ class _Registered:
         self._argument_names = [name for _, name in declarations]
         self.overload = _define(self.name, signature, float32_autocast)
         """`torch.ops.rcnn_ops.name.default`."""
-        self.kernel = direct_call(_define(f"_{self.name}", signature, float32_autocast))
+        self.kernel = _define(f"_{self.name}", signature, float32_autocast).op
         """The twin, which neither autograd nor `__torch_function__` sees."""
         _LIBRARY.impl(f"_{self.name}", torch.library.fallthrough_kernel, "Autograd")
 
@@ -207,8 +204,15 @@ class BackwardOp(OpLackingGradient):
 
 def is_last_derivative(grad: Tensor) -> bool:
     """Whether the backward pass that was given `grad` is neither differentiated nor traced."""
-    differentiated = is_grad_enabled() or forward_mode_is_on() or transforms_are_active()
-    return not (differentiated or is_dynamo_compiling()) and type(grad) is Tensor
+    differentiated = is_grad_enabled() or transforms_are_active()
+    if differentiated or is_dynamo_compiling() or type(grad) is not Tensor:
+        return False
+    return not has_tangent(grad)
+
+
+def has_tangent(value: Any) -> bool:
+    """Whether this is a tensor that carries a forward-mode derivative."""
+    return isinstance(value, Tensor) and unpack_dual(value).tangent is not None
 
 
 def may_be_differentiated(*tensors: Tensor) -> bool:
@@ -295,8 +299,7 @@ def _functions(op: DifferentiableOp) -> tuple[Kernel, Kernel, Kernel]:
     # Profiles and error messages show a Function under the name that it was made with.
     functions: list[Any] = [type(op.name, (base,), {}) for base in (Eager, Traced, Transformed)]
     eager, traced, transformed = functions
-    call_backward_directly(eager)
-    return direct_apply(eager), traced.apply, transformed.apply
+    return eager.apply, traced.apply, transformed.apply
 
 
 def _followed(output: Any) -> Any:
@@ -312,12 +315,12 @@ def _flatten(tensors_and_lists: Arguments) -> Arguments:
 
 
 def _needs_autograd(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether a result needs a gradient, or may have a forward-mode derivative to be refused."""
+    """Whether a result needs a gradient, or has a forward-mode derivative to be refused."""
     if is_grad_enabled():
         for tensor in tensors:
             if getattr(tensor, "requires_grad", False):
                 return True
-    return forward_mode_is_on()
+    return any(map(has_tangent, tensors))
 
 
 def _save_nothing(ctx: Any, output: Any, *arguments: Any) -> None:
