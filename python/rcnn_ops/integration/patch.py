@@ -80,13 +80,15 @@ def _kernel(ours: Callable[..., Any], original: Any, keys: Any, *arguments: Any)
 
 def _serve_kernels() -> Undo:
     libraries = [torch.library.Library("torchvision", "IMPL")]
+    # After a graph break, torch.compile would otherwise try to compile the kernel's own Python.
+    uncompiled_kernel = torch.compiler.disable(_kernel)
     for name, ours in KERNELS.items():
         for device in _DEVICES:
             try:
                 original = torch.library.get_kernel(f"torchvision::{name}", device)
             except RuntimeError:  # this torchvision lacks the op, or was built without the device
                 continue
-            kernel = functools.partial(_kernel, ours, original)
+            kernel = functools.partial(uncompiled_kernel, ours, original)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
                 libraries[0].impl(name, kernel, device, with_keyset=True, allow_override=True)
