@@ -47,6 +47,13 @@ def compare(function, make_inputs, sizes=(30, 200, 1, 0), runtime=in_onnx_runtim
         assert_close(actual, tree_leaves(function(*inputs)), looser)
 
 
+def test_iou_of_large_integers():
+    def overlaps(a, b):
+        return rcnn_ops.box_iou(a, b), rcnn_ops.paired_box_iou(a, a.flip(0), "giou")
+
+    compare(overlaps, lambda n: (boxes(n).long() + 60_000_000, boxes(9).long() + 60_000_000))
+
+
 def test_iou():
     def overlaps(a, b):
         forms = "box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou"

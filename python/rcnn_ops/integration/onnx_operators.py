@@ -18,6 +18,7 @@ from rcnn_ops.integration._onnx_values import (
     ints,
     like,
     true_indices,
+    wide_type,
     widen,
 )
 
@@ -68,9 +69,17 @@ def _overlap(a: Value, b: Value, kind: str, eps: float) -> Value:
     return op.Squeeze(overlap, ints(-1))
 
 
+def _widen_boxes(*boxes: Value) -> list[Value]:
+    """As the kernels do: float32 would round large integer coordinates."""
+    if any(one.dtype.is_integer() and one.dtype.itemsize >= 4 for one in boxes):
+        return [op.Cast(one, to=DOUBLE) for one in boxes]
+    return widen(*boxes)
+
+
 def box_iou(boxes1: Value, boxes2: Value, kind: str, eps: float) -> Value:
-    a, b = widen(boxes1, boxes2)
-    return _overlap(op.Unsqueeze(a, ints(-2)), op.Unsqueeze(b, ints(-3)), kind, eps)
+    a, b = _widen_boxes(boxes1, boxes2)
+    overlaps = _overlap(op.Unsqueeze(a, ints(-2)), op.Unsqueeze(b, ints(-3)), kind, eps)
+    return op.Cast(overlaps, to=wide_type(boxes1, boxes2))
 
 
 def paired_box_iou(
@@ -78,8 +87,8 @@ def paired_box_iou(
 ) -> Value:
     if as_loss or reduction != "none":
         raise NotImplementedError("the IoU losses do not export to ONNX")
-    a, b = widen(boxes1, boxes2)
-    return _overlap(a, b, kind, eps)
+    a, b = _widen_boxes(boxes1, boxes2)
+    return op.Cast(_overlap(a, b, kind, eps), to=wide_type(boxes1, boxes2))
 
 
 def nms(
