@@ -154,3 +154,10 @@ def test_a_hopeless_folder_is_refused_without_checking_it_all(tmp_path, monkeypa
     with pytest.raises(InputError, match="and more"):
         read_dataset(tmp_path)
     assert len(checked) == 101
+
+
+def test_rotated_boxes_are_refused_by_name(tmp_path):
+    photo(tmp_path / "images/a.png")
+    write(tmp_path / "annfiles/a.txt", "10 10 30 12 29 22 9 20 car 0")
+    with pytest.raises(InputError, match="rotated box in DOTA's format"):
+        read_dataset(tmp_path)

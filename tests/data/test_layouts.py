@@ -5,7 +5,7 @@ import json
 import pytest
 
 from labelled_folders import paths_of, photo, write, write_coco_of, write_tree
-from rcnn_ops.data import matching, read_dataset
+from rcnn_ops.data import pairing, read_dataset
 from rcnn_ops.errors import InputError
 
 TRAINING, SCORING = ("train", "trainval"), ("test", "val")
@@ -224,8 +224,14 @@ def test_reused_names_are_paired_without_comparing_folders(tmp_path, monkeypatch
             if clip < 20:
                 write(tmp_path / f"{labels}/clip{clip}/{frame}.txt", f"{clip} .5 .5 1 1")
     (tmp_path / f"{images}/clip3/1.png").unlink()
-    monkeypatch.delattr(matching._Index, "fit")  # ranking the namesakes would be quadratic
+    compared, preferring = [], pairing._preferring
+    monkeypatch.setattr(
+        pairing,
+        "_preferring",
+        lambda paths, *tests: compared.extend(paths) or preferring(paths, *tests),
+    )
     dataset = read_dataset(tmp_path)
+    assert len(compared) < 2 * 60  # ranking the namesakes would be quadratic
     assert len(dataset.images) == 59
     assert all(image.labels.tolist() == [image.width - 9] for image in dataset.images)
     assert [file.path for file in dataset.skipped_files] == [tmp_path / f"{labels}/clip3/1.txt"]
@@ -245,3 +251,36 @@ def test_other_tools_files_are_left_alone(tmp_path):
     assert read_dataset(tmp_path).class_names == ["stale"]
     yaml = write(tmp_path / "data.yaml", "train: images\nnames: [cat]")
     assert read_dataset(yaml).class_names == ["cat"]
+
+
+@pytest.mark.parametrize("photos", ["images", "raw"])
+def test_a_mask_never_stands_in_for_a_photo(tmp_path, photos):
+    stems = "{" + ",".join("abcdefghijk") + "}"
+    write_tree(tmp_path, f"{{{photos},masks}}/{stems}.png", f"boxes/{stems}.txt")
+    (tmp_path / photos / "a.png").unlink()
+    dataset = read_dataset(tmp_path)
+    assert {image.path.parent.name for image in dataset.images} == {photos}
+    assert [file.path.name for file in dataset.skipped_files] == ["a.txt"]
+
+
+@pytest.mark.parametrize(("images", "labels"), [("images", "labels"), ("raw", "boxes")])
+def test_an_unlabelled_clip_never_stands_in_for_a_missing_one(tmp_path, images, labels):
+    clips = ",".join(f"clip{number}" for number in range(10))
+    write_tree(tmp_path, f"{images}/{{{clips},new}}/1.png", f"{labels}/{{{clips},lost}}/1.txt")
+    dataset = read_dataset(tmp_path)
+    assert len(dataset.images) == 10
+    assert [file.path for file in dataset.skipped_files] == [tmp_path / labels / "lost/1.txt"]
+
+
+def test_folders_that_differ_only_in_case(tmp_path):
+    for number, letter in enumerate("Aa"):
+        photo(tmp_path / f"Images/{letter}/1.png")
+        write(tmp_path / f"labels/{letter}/1.txt", f"{number} .5 .5 1 1")
+    found = {i.path.parent.name: i.labels.tolist() for i in read_dataset(tmp_path).images}
+    assert found == {"A": [1], "a": [2]}
+
+
+def test_coco_keypoints_give_boxes_if_nothing_else_does(tmp_path):
+    write_tree(tmp_path, "val2017/1.jpg")
+    write_coco_of(tmp_path / "annotations/person_keypoints_val2017.json", "1.jpg")
+    assert paths_of(read_dataset(tmp_path), tmp_path) == ["val2017/1.jpg"]

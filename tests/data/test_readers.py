@@ -184,6 +184,7 @@ def replace(path, old, new):
             "one.txt: line 2: the class is 2",
         ),
         (darknet, lambda r: write(r / "obj/one.txt", "0 40 25 10 10"), "line 1: it has pixels"),
+        (darknet, lambda r: write(r / "train.txt", "\n"), "train.txt is empty"),
         (ultralytics, lambda r: write(r / "data.yaml", ""), "data.yaml is empty"),
         (ultralytics, lambda r: replace(r / "data.yaml", "cat", ""), "a class has no name"),
         (darknet, lambda r: write(r / "classes.txt", "dög\ncat"), "give different class names"),

@@ -150,6 +150,14 @@ def test_pycocotools_scores_the_results_as_evaluate_does(seed, tmp_path, monkeyp
     assert {name: scores[name] for name in peer} == pytest.approx(peer, abs=1e-9)
 
 
+def test_no_results_are_written_for_categories_that_were_merged(tmp_path):
+    data = write_scenes(tmp_path / "data", pairs(4), names=("tabby cat", "Tabby cat"))
+    model = tiny_model(["tabby cat"])
+    assert list(engine.evaluate(model, data)["classes"]) == ["tabby cat"]
+    with pytest.raises(InputError, match="repeat the names of others"):
+        engine.evaluate(model, data, results=tmp_path / "results.json")
+
+
 def test_every_command_names_the_files_that_it_skips(trained_on, tmp_path, caplog):
     data, run = write_scenes(tmp_path / "data", pairs(30)), tmp_path / "run"
     for name in ("7.png", "9.png"):

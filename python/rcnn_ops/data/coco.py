@@ -35,7 +35,8 @@ def _is_coco(path: Path) -> bool:
 
 def label_files(folder: Folder) -> list[Path]:
     files = [path for path in folder.with_suffix(".json") if _is_coco(path)]
-    return [path for path in files if not path.name.startswith(_OTHER_TASKS)]
+    keypoints = [path for path in files if path.name.startswith("person_keypoints_")]
+    return [path for path in files if not path.name.startswith(_OTHER_TASKS)] or keypoints
 
 
 def _key(value: Any) -> str:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from rcnn_ops.data.images import check_image
-from rcnn_ops.data.labels import Annotation, SkippedFile, plain
+from rcnn_ops.data.labels import Annotation, SkippedFile, class_key
 from rcnn_ops.errors import InputError
 
 _MOST_LISTED = 100  # bad files in a refusal; checking stops there, so that it comes quickly
@@ -53,6 +53,8 @@ class Dataset:
     """The bad files that were left out. `summary` counts them; the caller names them."""
     notes: list[str] = field(default_factory=list)
     """What else was left out or merged. `summary` prints them."""
+    merged_ids: list[int] = field(default_factory=list)
+    """Those of categories that are read as another one, which has the same name."""
 
     @property
     def has_splits(self) -> bool:
@@ -82,9 +84,9 @@ def number_classes(
     first: dict[str, tuple[str, int]] = {}
     merged = {}
     for name, category_id in classes:
-        # Case is the whole difference between "A" and "a", or "Co" and "CO".
-        key = " ".join(plain(name).split()) if len(name) > 2 else name
-        merged[name] = first.setdefault(key, (name, category_id))
+        merged[name] = first.setdefault(class_key(name), (name, category_id))
+        if category_id != merged[name][1]:
+            dataset.merged_ids.append(category_id)
     ordered = sorted(first.values(), key=lambda pair: pair[0] if by_name else pair[1])
     label_of = {pair: label for label, pair in enumerate(ordered, 1)}
     dataset.class_names = [name for name, _ in ordered]

@@ -59,7 +59,7 @@ def _choose_format(folder: Folder, wanted: str | None) -> tuple[str, list[Path]]
 
 def _read_coco(folder: Folder, files: list[Path], wanted: Sequence[str]) -> _Labels:
     """A file can be huge, so those of other splits are not parsed."""
-    needed = [path for path in files if splits.split_of_coco_file(folder, path) in wanted]
+    needed = [path for path in files if folder.split_of(path) in wanted]
     if wanted and wanted[0] not in SPLITS:
         named = splits.called(folder, [path.with_suffix("") for path in files], wanted[0])
         needed = [path for path in files if path.with_suffix("") in named]
@@ -167,7 +167,7 @@ def read_dataset(
         split, wanted = None, []
     found = _read_labels(path, labels, wanted)
     folder = found.folder
-    unread = {splits.split_of_coco_file(folder, file) for file in found.unread}
+    unread = {folder.split_of(file) for file in found.unread}
     by_split, everything = splits.find_splits(folder, found.annotations, found.declared, unread)
 
     for name in wanted:
@@ -179,7 +179,7 @@ def read_dataset(
             break
     names = unread.union(by_split)
     if is_coco_file:
-        names = {splits.split_of_coco_file(folder, path)}
+        names = {folder.split_of(path)}
     elif not found.unread and all(len(own) >= len(everything) for own in by_split.values()):
         names = set()  # a split that holds everything leaves nothing to score on
     for name in wanted:

@@ -72,6 +72,11 @@ def plain(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def class_key(name: str) -> str:
+    """The same for every spelling of a class. Case is all that tells "A" from "a", though."""
+    return " ".join(plain(name).split()) if len(name) > 2 else name
+
+
 def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
@@ -97,7 +102,7 @@ def number(value: Any, what: str) -> float:
 def class_name(value: Any) -> str:
     if isinstance(value, (list, dict)):
         raise ValueError(f"a class is called {value}, expected text")
-    name = "" if value is None else str(value).strip()
+    name = "" if value is None else str(value).strip("\0").strip()
     if not name:
         raise ValueError("a class has no name")
     return name

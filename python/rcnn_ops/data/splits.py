@@ -6,18 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from rcnn_ops.data.folder import (
-    HELD_OUT,
-    SPLITS,
-    Folder,
-    label_folders,
-    split_in,
-    split_name,
-    words,
-)
+from rcnn_ops.data.folder import HELD_OUT, SPLITS, Folder, split_in, split_name, words
 from rcnn_ops.data.images import SUFFIXES
 from rcnn_ops.data.labels import Annotation, SkippedFile, plain, read_lines
+from rcnn_ops.data.layouts import usual_label_folders
 from rcnn_ops.data.pairing import with_images
+from rcnn_ops.errors import InputError
 
 Splits = dict[str, list[Annotation]]
 
@@ -25,10 +19,6 @@ Splits = dict[str, list[Annotation]]
 _ANY_SUFFIX = "|".join(map(re.escape, SUFFIXES))
 _NAME_WITH_SUFFIX = re.compile(rf"""["']?(.+?({_ANY_SUFFIX}))["'\s,;]""", re.IGNORECASE)
 _NUMBERS_AT_END = re.compile(r"\s+-?\d+$")
-
-
-def split_of_coco_file(folder: Folder, path: Path) -> str | None:
-    return split_in(path.stem) or folder.split_of(path.parent)
 
 
 def _listed_name(folder: Folder, line: str) -> str:
@@ -80,7 +70,7 @@ def _members(folder: Folder, annotations: list[Annotation], given: dict[str, lis
                 by_image[image] = [Annotation.empty(image)]
             for entry in entries.intersection(image.parents):
                 found[entry] += by_image[image]
-        homes = {home: entry for entry in entries for home in label_folders(entry)}
+        homes = {home: entry for entry in entries for home in usual_label_folders(entry)}
         homes |= {plain(str(entry)): entry for entry in entries}
         for orphan in by_image[None]:
             for home in homes.keys() & (plain(str(up)) for up in orphan.source.parents):
@@ -125,6 +115,11 @@ def find_splits(
             by_folder.setdefault(split, []).append(one)
     lists = {split: paths for split in SPLITS if (paths := _list_files(folder, split))}
     stated = _members(folder, annotations, declared or lists) | by_file
+    training = [
+        path for split in ("train", "trainval") for path in (declared or lists).get(split, [])
+    ]
+    if training and all(path.is_file() and not read_lines(path) for path in training):
+        raise InputError(f"{training[0]} is empty, expected the images to train on")
     if declared:
         annotations = list(dict.fromkeys(one for own in stated.values() for one in own))
         # Folders add to a YAML file only what it lacks altogether: something held out.

@@ -9,8 +9,9 @@ from typing import Any
 
 import yaml
 
-from rcnn_ops.data.folder import SPLITS, first_bytes, images_root, split_name
+from rcnn_ops.data.folder import SPLITS, first_bytes, split_name
 from rcnn_ops.data.labels import class_name, read_lines
+from rcnn_ops.data.layouts import images_root
 from rcnn_ops.errors import InputError
 
 SUFFIXES = (".yaml", ".yml")

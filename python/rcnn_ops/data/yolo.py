@@ -58,6 +58,8 @@ def find_config(folder: Folder) -> ultralytics.Config:
 
 
 def _label(fields: list[str], config: ultralytics.Config) -> Label:
+    if len(fields) in (9, 10) and fields[8][0].isalpha():
+        raise ValueError("it is a rotated box in DOTA's format, and the models find upright ones")
     # A field after the box or its keypoints is a score or a track id.
     is_box = len(fields) - 5 in (0, 1, config.keypoint_fields, config.keypoint_fields + 1)
     is_polygon = not config.keypoint_fields and len(fields) >= 7 and len(fields) % 2 == 1

@@ -7,11 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rcnn_ops.data import Dataset
-
-
-def _loosely(name: str) -> str:
-    # Case is the whole difference between short names such as "A" and "a".
-    return " ".join(name.casefold().split()) if len(name) > 2 else name
+from rcnn_ops.data.labels import class_key
 
 
 def translation(names: Sequence[str], others: Sequence[str]) -> NDArray[np.int64]:
@@ -21,8 +17,8 @@ def translation(names: Sequence[str], others: Sequence[str]) -> NDArray[np.int64
     such names, and two splits may keep different spellings of it.
     """
     exact = {name: label for label, name in enumerate(others, 1)}
-    loose = {_loosely(name): label for name, label in exact.items()}
-    return np.array([0, *(exact.get(x) or loose.get(_loosely(x), 0) for x in names)], np.int64)
+    loose = {class_key(name): label for name, label in exact.items()}
+    return np.array([0, *(exact.get(x) or loose.get(class_key(x), 0) for x in names)], np.int64)
 
 
 def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset | None:

@@ -136,6 +136,11 @@ def assess(
     else:
         dataset, is_named = read_dataset(data, split, labels, ("test", "val")), bool(split)
     report_dataset(dataset)
+    if results and dataset.merged_ids:
+        raise InputError(
+            f"the categories {dataset.merged_ids} repeat the names of others and are scored as "
+            "those, which --results cannot express; give each class one id in the labels"
+        )
     translation = _translation(model, dataset)
     is_scored, seen = _images_to_score(model, dataset, is_named)
     pairs = [
