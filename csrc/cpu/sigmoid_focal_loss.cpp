@@ -49,29 +49,46 @@ class FocalTerms {
 
   RCNN_INLINE FocalTerms(const FocalLossParams& p, int64_t begin, int64_t end, S* buffer)
       : curve_(p.options), begin_(begin), targets_(block_targets(p, begin, end, buffer)) {
-    // In one loop with the rest, the chain of steps is too long for a processor to overlap.
+    // In one loop, the chain of steps would be too long for a processor to overlap.
     const S* logits = static_cast<const S*>(p.input) + begin;
-    for (int64_t i = 0, count = end - begin; i < count; i += kLanes<V>)
-      store(odds_ + i, with_odds(load_first<V>(logits + i, count - i)).odds);
+    const int64_t count = end - begin;
+    for (int64_t i = 0; i < count; i += kLanes<V>)
+      store(odds_ + i, odds_against(load_first<V>(logits + i, count - i)));
+    for (int64_t i = 0; i < count; i += kLanes<V>) {
+      // This loop works in the cache, so memory is free to fetch what the others need.
+      __builtin_prefetch(targets_ + i);
+      if (end + i < p.count) __builtin_prefetch(logits + count + i);
+      if (p.gradient) __builtin_prefetch(static_cast<S*>(p.gradient) + begin + i, 1);
+      const Logit<V> logit = with_odds(V{}, load<V>(odds_ + i));
+      store(likely_ + i, logit.likely);
+      store(logs_ + i, logit.log_one_plus_odds);
+    }
   }
 
   RCNN_INLINE V loss(V input, int64_t i, int64_t left) const {
-    return curve_.loss(logit(input, i), load_first<V>(targets_ + (i - begin_), left));
+    const V target = load_first<V>(targets_ + (i - begin_), left);
+    if (are_negatives(target)) return curve_.loss_of_negatives(logit(input, i));
+    return curve_.loss(logit(input, i), target);
   }
 
   RCNN_INLINE V gradient(V input, V upstream, int64_t i, int64_t left) const {
-    return curve_.gradient(logit(input, i), load_first<V>(targets_ + (i - begin_), left), upstream);
+    const V target = load_first<V>(targets_ + (i - begin_), left);
+    if (are_negatives(target)) return curve_.gradient_of_negatives(logit(input, i), upstream);
+    return curve_.gradient(logit(input, i), target, upstream);
   }
 
  private:
+  static RCNN_INLINE bool are_negatives(V target) { return Usual && !lanes_where(target != 0); }
+
   RCNN_INLINE Logit<V> logit(V input, int64_t i) const {
-    return {input, load<V>(odds_ + (i - begin_))};
+    const int64_t at = i - begin_;
+    return {input, load<V>(odds_ + at), load<V>(likely_ + at), load<V>(logs_ + at)};
   }
 
   FocalLoss<Compute<S>, Usual> curve_;
   int64_t begin_;
   const S* targets_;
-  Compute<S> odds_[elementwise::kBlock];
+  Compute<S> odds_[elementwise::kBlock], likely_[elementwise::kBlock], logs_[elementwise::kBlock];
 };
 
 }  // namespace

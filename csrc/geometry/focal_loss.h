@@ -33,16 +33,44 @@ RCNN_INLINE V quick_multiply_add(V a, V b, V c) {
 #endif
 }
 
+// exp(value) for a value of at most 0, which needs two thirds of the work.
+template <class V>
+RCNN_INLINE V quick_decay(V value) {
+#ifdef __CUDA_ARCH__
+  return exp(value);
+#else
+  using T = Lane<V>;
+  if constexpr (sizeof(T) == 8) return exponential(value);
+  constexpr T kLeast = -110;  // below it, the result is 0
+  constexpr T kLn2High = 0x1.62e4p-1, kLn2Low = 0x1.7f7d1cp-20;
+  const V x = value < kLeast ? splat<V>(kLeast) : value;
+  const V twos = nearest_integer(x * T(1.44269504088896340736));
+  const V rest = (x - twos * kLn2High) - twos * kLn2Low, square = rest * rest;
+  // Taylor's series, in pairs of terms that do not wait for each other.
+  const V second = T(1. / 2) + rest * T(1. / 6), fourth = T(1. / 24) + rest * T(1. / 120);
+  const V sixth = T(1. / 720) + rest * T(1. / 5040);
+  const V series = (1 + rest) + square * (second + square * (fourth + square * sixth));
+  return series * (two_to_the(twos + 64) * T(0x1p-64));  // 2^twos itself may not be normal
+#endif
+}
+
+template <class V>
+RCNN_INLINE V log_coefficient(int term) {
+  return splat<V>(Lane<V>(2) / Lane<V>(2 * term + 1));
+}
+
 // log((1 + s) / (1 - s)) for s from 0 to 1/3, by its Taylor series.
 template <class V>
 RCNN_INLINE V log_of_ratio(V s) {
-  using T = Lane<V>;
-  constexpr int kLastTerm = sizeof(T) == 8 ? 15 : 6;
-  V series = splat<V>(T(2) / T(2 * kLastTerm + 1));
-  for (int term = kLastTerm - 1; term >= 0; --term) {
-    series = quick_multiply_add(series, s * s, splat<V>(T(2) / T(2 * term + 1)));
+  constexpr int kLastTerm = sizeof(Lane<V>) == 8 ? 16 : 6;  // even
+  // Even and odd terms are added apart, so that neither waits for the other.
+  const V square = s * s, fourth_power = square * square;
+  V even = log_coefficient<V>(kLastTerm), odd = log_coefficient<V>(kLastTerm - 1);
+  for (int term = kLastTerm - 2; term >= 0; term -= 2) {
+    even = quick_multiply_add(even, fourth_power, log_coefficient<V>(term));
+    if (term > 0) odd = quick_multiply_add(odd, fourth_power, log_coefficient<V>(term - 1));
   }
-  return s * series;
+  return s * quick_multiply_add(odd, square, even);
 }
 
 // log |value|. Zero and subnormal numbers count as about the least normal one.
@@ -60,15 +88,30 @@ RCNN_INLINE V log_of_magnitude(V value) {
          log_of_ratio((mantissa - 1) * quick_inverse(mantissa + 1));
 }
 
-// A logit, and the odds of the side that it is not on: at most 1, so nothing overflows.
+// The odds of the side that a logit is not on: at most 1, so nothing overflows.
+template <class V>
+RCNN_INLINE V odds_against(V logit) {
+  return quick_decay(-magnitude(logit));
+}
+
+// A logit, and all that takes long to compute from it.
 template <class V>
 struct Logit {
   V value, odds;
+  V likely;  // the sigmoid of its magnitude
+  V log_one_plus_odds;
 };
 
 template <class V>
+RCNN_INLINE Logit<V> with_odds(V logit, V odds) {
+  // One division serves the sigmoid and the logarithm.
+  const V inverse = quick_inverse((1 + odds) * (2 + odds));
+  return {logit, odds, inverse * (2 + odds), log_of_ratio(inverse * (1 + odds) * odds)};
+}
+
+template <class V>
 RCNN_INLINE Logit<V> with_odds(V logit) {
-  return {logit, quick_exponential(-magnitude(logit))};
+  return with_odds(logit, odds_against(logit));
 }
 
 struct FocalOptions {
@@ -106,6 +149,20 @@ class FocalLoss {
     return unless_ignored(slope * upstream, target);
   }
 
+  // As above, to the bit, for targets that are all 0. Most of a detector's are.
+  template <class V>
+  RCNN_INLINE V loss_of_negatives(Logit<V> logit) const {
+    const Terms<V> at = terms_of_negatives(logit);
+    return at.weight * at.focus * at.cross_entropy;
+  }
+
+  template <class V>
+  RCNN_INLINE V gradient_of_negatives(Logit<V> logit, V upstream) const {
+    const Terms<V> at = terms_of_negatives(logit);
+    const V of_focus = focus_change(at, at.yes * at.no);
+    return at.weight * (at.focus * at.yes + of_focus * at.cross_entropy) * upstream;
+  }
+
  private:
   template <class V>
   struct Terms {
@@ -118,11 +175,8 @@ class FocalLoss {
   // Nothing here takes the difference of two numbers near 1.
   template <class V>
   RCNN_INLINE Terms<V> terms(Logit<V> logit, V target) const {
-    const V distance = magnitude(logit.value), odds = logit.odds;
-    // One division serves the sigmoid and the logarithm.
-    const V inverse = quick_inverse((1 + odds) * (2 + odds));
-    const V likely = inverse * (2 + odds), unlikely = likely * odds;
-    const V log_one_plus_odds = log_of_ratio(inverse * (1 + odds) * odds);
+    const V distance = magnitude(logit.value);
+    const V likely = logit.likely, unlikely = likely * logit.odds;
     const V other_side = logit.value > 0 ? 1 - target : target;
     Terms<V> at;
     at.yes = logit.value > 0 ? likely : unlikely;
@@ -131,7 +185,17 @@ class FocalLoss {
     at.focus = Usual ? at.miss * at.miss : to_the_gamma(at.miss);
     at.weight = T(options_.positive_weight) * target + T(options_.negative_weight) * (1 - target);
     // An infinite logit on the right side costs nothing.
-    at.cross_entropy = (other_side != 0 ? distance * other_side : V{}) + log_one_plus_odds;
+    at.cross_entropy = (other_side != 0 ? distance * other_side : V{}) + logit.log_one_plus_odds;
+    return at;
+  }
+
+  template <class V>
+  RCNN_INLINE Terms<V> terms_of_negatives(Logit<V> logit) const {
+    Terms<V> at = terms(logit, V{});  // the compiler drops what is replaced here
+    at.miss = at.yes;
+    at.focus = Usual ? at.miss * at.miss : to_the_gamma(at.miss);
+    at.weight = splat<V>(T(options_.negative_weight));
+    at.cross_entropy = (logit.value > 0 ? logit.value : V{}) + logit.log_one_plus_odds;
     return at;
   }
 

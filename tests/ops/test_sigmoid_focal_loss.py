@@ -101,6 +101,17 @@ def test_huge_logits(backend, dtype, gamma):
         assert_close(logits.grad, inputs.sign() * wrong)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_negative_has_the_same_bits_whatever_its_neighbours(backend, dtype):
+    def passes(targets):
+        loss = functools.partial(rcnn_ops.sigmoid_focal_loss, targets=backend.move(targets))
+        return [one[::2] for one in backend(with_gradients, loss, inputs)]
+
+    inputs = torch.cat([torch.linspace(-120, 120, 999), 3 * torch.randn(999)]).to(dtype)
+    inputs[:6:2] = torch.tensor([INF, -INF, NAN])
+    assert_same(passes(torch.zeros_like(inputs)), passes((torch.arange(1998) % 2).to(dtype)))
+
+
 def test_infinite_and_nan_logits(backend):
     inputs = torch.tensor([[INF, -INF], [-INF, INF], [NAN, NAN], [NAN, INF]])
     loss, gradient = backend(both_passes, rcnn_ops, inputs, torch.tensor([0, 0, 0, -1]))
