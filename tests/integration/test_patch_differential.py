@@ -113,6 +113,37 @@ def roi_call(draw, name):
     return [features, regions, size], options
 
 
+def focal_loss_call(draw, name):
+    shape, dtype = (draw(COUNTS), 5), draw(mostly([torch.float32, torch.float64], torch.bfloat16))
+    logits = (2 * torch.randn(shape)).to(dtype)
+    soft = torch.rand(shape).to(dtype)
+    targets = draw(
+        mostly(
+            [soft, (soft > 0.9).to(dtype)],
+            *(soft > 0.5, soft.round().long(), soft.double(), soft.mean(0), soft[:, :1]),
+            torch.randint(5, shape[:1]),  # classes, which torchvision does not take
+        )
+    )
+    layouts = mostly([unchanged], lambda x: x.t().contiguous().t() if x.dim() == 2 else x)
+    options = {
+        "alpha": draw(mostly([0.25, -1, 0, 1], 1.5, -0.5, float("nan"), torch.tensor(0.3), None)),
+        "gamma": draw(mostly([2, 0, 1, 1.5], -1, float("inf"), torch.tensor(2.0), np.float32(2))),
+        "reduction": draw(mostly(["none", "mean", "sum"], "max", None)),
+    }
+    return [draw(DISGUISES)(draw(layouts)(logits)), draw(layouts)(targets)], options
+
+
+def masks_call(draw, name):
+    shape = draw(COUNTS), draw(mostly([9, 70], 0, 1)), draw(mostly([11, 130], 0, 1))
+    dtype = draw(mostly([torch.bool, torch.uint8, torch.float32], torch.int64, torch.complex64))
+    masks = (torch.rand(shape) < draw(mostly([0.1, 0.5], 0, 0.005))) * torch.randn(shape) * 9
+    masks = spoil(masks, 0.001) if dtype.is_floating_point else masks.long().to(dtype)
+    return [draw(DISGUISES)(masks)], {}
+
+
+CALLS = {"sigmoid_focal_loss": focal_loss_call, "masks_to_boxes": masks_call}
+
+
 def outcome(function, arguments, options, with_gradient):
     def prepare(tensor):
         return tensor.detach().requires_grad_(with_gradient and tensor.is_floating_point())
@@ -136,6 +167,7 @@ def test_same_outcome(backend, name):
     if backend.name == "emulated":
         pytest.skip("the patch is the same Python on every back end")
     make_call = nms_call if "nms" in name else roi_call if "roi" in name else overlap_call
+    make_call = CALLS.get(name, make_call)
     function, served = getattr(ops, name), []
 
     @settings(max_examples=3 * settings().max_examples)
@@ -162,3 +194,28 @@ def test_same_outcome(backend, name):
 
     compare()
     assert len(served) == 3
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_the_focal_loss_keeps_its_layout_and_every_derivative(reduction):
+    def results():
+        def total(logits, targets):
+            return ops.sigmoid_focal_loss(logits, targets, reduction=reduction).square().sum()
+
+        hessian = torch.autograd.functional.hessian(total, pair)
+        transposed = ops.sigmoid_focal_loss(pair[0].t(), pair[1].t(), reduction=reduction)
+        return hessian, torch.func.jvp(total, pair, pair), torch.tensor(transposed.stride())
+
+    pair = torch.randn(3, 4, dtype=torch.float64), torch.rand(3, 4, dtype=torch.float64)
+    expected = results()
+    with rcnn_ops.patch_torchvision():
+        assert_close(results(), expected, looser=20)
+        assert "rcnn_ops::sigmoid_focal_loss" in ops_called(ops.sigmoid_focal_loss, *pair)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4), (2, 0, 4), (0, 3, 4)])
+def test_empty_masks_follow_this_torchvision(shape):
+    call = ops.masks_to_boxes, [torch.zeros(shape)], {}, False
+    expected = outcome(*call)
+    with rcnn_ops.patch_torchvision():
+        assert repr(outcome(*call)) == repr(expected)

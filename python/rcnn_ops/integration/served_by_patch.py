@@ -6,17 +6,21 @@ calls to which our op would give another answer.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from rcnn_ops.ops import _roi, box_iou
+from rcnn_ops.ops.masks import masks_to_boxes
 from rcnn_ops.ops.nms import batched_nms, nms
 from rcnn_ops.ops.roi_align import roi_align_backward_op, roi_align_op
 from rcnn_ops.ops.roi_pool import roi_pool, roi_pool_backward_op, roi_pool_op
+from rcnn_ops.ops.sigmoid_focal_loss import sigmoid_focal_loss
 
 Boxes = Tensor | list[Tensor]
 OutputSize = int | tuple[int, int]
@@ -109,6 +113,36 @@ def _roi_pool(input: Tensor, boxes: Boxes, output_size: OutputSize, spatial_scal
     return roi_pool(input, boxes, output_size, spatial_scale).contiguous()
 
 
+def _sigmoid_focal_loss(
+    inputs: Tensor, targets: Tensor, alpha: float, gamma: float, reduction: str
+) -> Tensor | None:
+    # We would read other shapes as classes, and torchvision rounds each step in half precision.
+    if inputs.shape != targets.shape or inputs.dtype != targets.dtype or inputs.itemsize < 4:
+        return None
+    if isinstance(alpha, Tensor) or isinstance(gamma, Tensor):  # they may be learned
+        return None
+    if inputs.numel() == 0 or gamma == math.inf:  # torchvision's mean of nothing is NaN
+        return None
+    if reduction == "none" and not (inputs.is_contiguous() and targets.is_contiguous()):
+        return None  # torchvision's result follows their layout
+    return sigmoid_focal_loss(inputs, targets, alpha, gamma, reduction)
+
+
+@functools.cache
+def _may_refuse_empty_masks() -> bool:
+    """torchvision 0.25 raises for a mask with no pixel. 0.29 gives zeros, as we do."""
+    import torchvision
+
+    return TorchVersion(torchvision.__version__) < "0.29"
+
+
+def _masks_to_boxes(masks: Tensor) -> Tensor | None:
+    if masks.numel() == 0:  # torchvision gives no row, however many masks there are
+        return None
+    boxes = masks_to_boxes(masks)
+    return None if _may_refuse_empty_masks() and not boxes.any(1).all() else boxes
+
+
 FUNCTIONS = {
     "batched_nms": Served(_batched_nms),
     "box_iou": _overlaps(_box_iou),
@@ -118,6 +152,8 @@ FUNCTIONS = {
     "generalized_box_iou_loss": _loss(box_iou.generalized_box_iou_loss),
     "distance_box_iou_loss": _loss(box_iou.distance_box_iou_loss),
     "complete_box_iou_loss": _loss(box_iou.complete_box_iou_loss),
+    "sigmoid_focal_loss": Served(_sigmoid_focal_loss, has_second_derivatives=True),
+    "masks_to_boxes": Served(_masks_to_boxes),
     # Their kernels are served too, but on the way there torchvision copies the features under
     # autocast, and avoids or refuses its CUDA kernels if algorithms must be deterministic.
     "roi_align": Served(_roi_align),
