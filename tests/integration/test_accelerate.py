@@ -302,5 +302,5 @@ def test_a_compiled_model_calls_what_was_replaced(monkeypatch, on_the_class):
 
 def test_an_unknown_model_is_returned_with_a_message():
     model = torch.nn.Linear(1, 1)
-    with pytest.warns(UserWarning, match="Linear holds none of torchvision's R-CNN models"):
+    with pytest.warns(UserWarning, match="Linear holds none of torchvision's detectors"):
         assert rcnn_ops.accelerate(model) is model

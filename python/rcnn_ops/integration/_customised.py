@@ -12,16 +12,15 @@ from typing import Any
 import torch
 import torchvision
 from torch import nn
-from torchvision.models.detection import roi_heads, rpn
+from torchvision.models.detection import fcos, retinanet, roi_heads, rpn, ssd, transform
 from torchvision.ops import poolers
 
 from rcnn_ops._torch_private import has_hooks, without_script_wrapper
 
 _TORCHVISION = os.path.join(os.path.dirname(torchvision.__file__), "")
 
-_FILTERS = (
+_CLIPPING_AND_NMS = (
     "clip_boxes_to_image",
-    "remove_small_boxes",
     "batched_nms",
     "_batched_nms_vanilla",
     "_batched_nms_coordinate_trick",
@@ -63,13 +62,17 @@ def _replaced_on(instance: Any, label: str, *qualified_names: str) -> str | None
 def _in_decoding(stage: Any, module: Any) -> str | None:
     decoding = "BoxCoder.decode", "BoxCoder.decode_single"
     return _replaced_on(stage.box_coder, "box_coder", *decoding) or _replaced(
-        module.box_ops, "torchvision.ops.boxes", *_FILTERS
+        module.box_ops, "torchvision.ops.boxes", "remove_small_boxes", *_CLIPPING_AND_NMS
     )
 
 
 def _in_matching(stage: Any, module: Any) -> str | None:
     if stage.box_similarity is not module.box_ops.box_iou:
         return "box_similarity is not torchvision's box_iou"
+    return _in_matching_by_iou(stage, module)
+
+
+def _in_matching_by_iou(stage: Any, module: Any) -> str | None:
     matching = "Matcher.__call__", "Matcher.set_low_quality_matches_"
     overlap = "box_iou", "_box_inter_union", "box_area"
     return _replaced_on(stage.proposal_matcher, "proposal_matcher", *matching) or _replaced(
@@ -140,3 +143,54 @@ def _in_levels(scales: Any, mapper: Any) -> str | None:
     if is_ordered and [scales[0], scales[-1], mapper.eps] == from_scales:
         return None
     return "scales and map_levels are not those of a pyramid"
+
+
+def in_pasting() -> str | None:
+    kind = "GeneralizedRCNNTransform"
+    steps = "expand_masks", "expand_boxes", "paste_mask_in_image"
+    return (
+        _replaced(transform.GeneralizedRCNNTransform, kind, f"{kind}.postprocess")
+        or _replaced(transform, transform.__name__, "paste_masks_in_image")
+        or _replaced(roi_heads, roi_heads.__name__, *steps)
+    )
+
+
+def _in_detecting(detector: Any, module: Any, kind: str, decoding: str) -> str | None:
+    return (
+        _replaced(getattr(module, kind), kind, f"{kind}.postprocess_detections")
+        or _replaced(module.det_utils, module.det_utils.__name__, "_topk_min")
+        or _replaced_on(detector.box_coder, "box_coder", decoding)
+        or _replaced(module.box_ops, "torchvision.ops.boxes", *_CLIPPING_AND_NMS)
+    )
+
+
+def in_retinanet_detecting(detector: Any) -> str | None:
+    return _in_detecting(detector, retinanet, "RetinaNet", "BoxCoder.decode_single")
+
+
+def in_ssd_detecting(detector: Any) -> str | None:
+    return _in_detecting(detector, ssd, "SSD", "BoxCoder.decode_single")
+
+
+def in_fcos_detecting(detector: Any) -> str | None:
+    if replaced := _in_detecting(detector, fcos, "FCOS", "BoxLinearCoder.decode"):
+        return replaced
+    return None if detector.box_coder.normalize_by_size else "box_coder does not normalize by size"
+
+
+def in_retinanet_matching(detector: Any) -> str | None:
+    replaced = _replaced(retinanet.RetinaNet, "RetinaNet", "RetinaNet.compute_loss")
+    return replaced or _in_matching_by_iou(detector, retinanet)
+
+
+def _in_focal_loss(module: Any, kind: str, *functions: str) -> str | None:
+    replaced = _replaced(getattr(module, kind), kind, f"{kind}.compute_loss")
+    return replaced or _replaced(module, module.__name__, "sigmoid_focal_loss", *functions)
+
+
+def in_retinanet_loss() -> str | None:
+    return _in_focal_loss(retinanet, "RetinaNetClassificationHead", "_sum")
+
+
+def in_fcos_loss() -> str | None:
+    return _in_focal_loss(fcos, "FCOSHead")

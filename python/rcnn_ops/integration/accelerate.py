@@ -9,13 +9,14 @@ from torch import nn
 from rcnn_ops.ops.multiscale_roi_align import MultiScaleRoIAlign
 
 Model = TypeVar("Model", bound=nn.Module)
+Stage = tuple[str, Any, Any]
+"""A module's path in its detector, the module, and the fused class for it."""
 
 
-def _switch_stages(prefix: str, detector: Any) -> list[str]:
-    """Returns what stands in the way of each step that stays torchvision's."""
+def _rcnn_stages(detector: Any) -> list[Stage]:
     from rcnn_ops.integration import torchvision_stages as fused
 
-    stages: list[tuple[str, Any, Any]] = [
+    stages: list[Stage] = [
         ("rpn", detector.rpn, fused.FusedRegionProposalNetwork),
         ("roi_heads", detector.roi_heads, fused.FusedRoIHeads),
     ]
@@ -23,28 +24,51 @@ def _switch_stages(prefix: str, detector: Any) -> list[str]:
         pooler = getattr(detector.roi_heads, name, None)
         if pooler is not None and not isinstance(pooler, MultiScaleRoIAlign):
             stages.append((f"roi_heads.{name}", pooler, fused.FusedMultiScaleRoIAlign))
+    if getattr(detector.roi_heads, "mask_roi_pool", None) is not None:
+        stages.append(("transform", detector.transform, fused.FusedTransform))
+    return stages
 
-    obstacles = []
-    for name, stage, fused_class in stages:
-        stock_class = fused_class.__bases__[-1]
-        if type(stage) not in (stock_class, fused_class):
-            kinds = f"{type(stage).__name__}, not torchvision's {stock_class.__name__}"
-            obstacles.append(f"{prefix}{name} is a {kinds}")
-            continue
-        # A method that was set on the instance hides the fused one.
-        hidden = [
-            f"{key} has been replaced"
-            for key in vars(stage)
-            if callable(vars(fused_class).get(key))
-        ]
-        stage.__class__ = fused_class  # in place, which keeps its hooks
-        obstacles += [f"in {prefix}{name}, {one}" for one in hidden + stage.obstacles() if one]
 
-    if isinstance(detector.rpn, fused.FusedRegionProposalNetwork):
+def _stages(module: Any) -> list[Stage]:
+    """Empty unless the module is one of torchvision's detectors."""
+    from torchvision.models import detection
+
+    from rcnn_ops.integration import torchvision_one_stage as fused
+
+    if isinstance(module, detection.generalized_rcnn.GeneralizedRCNN):
+        return _rcnn_stages(module)
+    if isinstance(module, detection.RetinaNet):
+        stages: list[Stage] = [("", module, fused.FusedRetinaNet)]
+        if (head := getattr(module.head, "classification_head", None)) is not None:
+            stages.append(("head.classification_head", head, fused.FusedClassificationHead))
+        return stages
+    if isinstance(module, detection.FCOS):
+        return [("", module, fused.FusedFCOS), ("head", module.head, fused.FusedFCOSHead)]
+    if isinstance(module, detection.ssd.SSD):
+        return [("", module, fused.FusedSSD)]
+    return []
+
+
+def _switch(name: str, stage: Any, fused_class: Any) -> list[str]:
+    """Returns what stands in the way of each step that stays torchvision's."""
+    stock_class = fused_class.__bases__[-1]
+    if type(stage) not in (stock_class, fused_class):
+        return [f"{name} is a {type(stage).__name__}, not torchvision's {stock_class.__name__}"]
+    # A method that was set on the instance hides the fused one.
+    hidden = [
+        f"{key} has been replaced" for key in vars(stage) if callable(vars(fused_class).get(key))
+    ]
+    stage.__class__ = fused_class  # in place, which keeps its hooks
+    return [f"in {name}, {one}" for one in hidden + stage.obstacles() if one]
+
+
+def _prepare_proposing(detector: Any) -> None:
+    from rcnn_ops.integration import torchvision_stages as fused
+
+    if isinstance(getattr(detector, "rpn", None), fused.FusedRegionProposalNetwork):
         heads = detector.roi_heads
         detector.rpn.may_pad = isinstance(heads, fused.FusedRoIHeads) and not any(heads.obstacles())
         _restore_cell_anchors(detector.rpn.anchor_generator)
-    return obstacles
 
 
 def _restore_cell_anchors(generator: Any) -> None:
@@ -63,24 +87,24 @@ def _restore_cell_anchors(generator: Any) -> None:
 
 
 def accelerate(model: Model) -> Model:
-    """Makes torchvision's Faster, Mask or Keypoint R-CNN use the fused ops, in place; returns it.
+    """Makes a detector of torchvision's use the fused ops, in place; returns it.
 
-    `model` is the detector or any module that holds one. Its `state_dict` does not change. What
-    has been replaced or hooked, now or later, is still called: a step that would skip it stays
-    torchvision's, with a warning here that says why.
+    `model` is a Faster, Mask or Keypoint R-CNN, a RetinaNet, FCOS, SSD or SSDlite, or any module
+    that holds one. Its `state_dict` does not change. What has been replaced or hooked, now or
+    later, is still called: a step that would skip it stays torchvision's, with a warning here that
+    says why.
     """
-    from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
-
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, expected a torch.nn.Module")
-    detectors = [item for item in model.named_modules() if isinstance(item[1], GeneralizedRCNN)]
-    obstacles = [
-        obstacle
-        for name, detector in detectors
-        for obstacle in _switch_stages(f"{name}." if name else "", detector)
-    ]
+    detectors = [(path, module) for path, module in model.named_modules() if _stages(module)]
+    obstacles = []
+    for path, detector in detectors:
+        for own_path, stage, fused_class in _stages(detector):
+            name = f"{path}.{own_path}".strip(".") or "the model"
+            obstacles += _switch(name, stage, fused_class)
+        _prepare_proposing(detector)
     if not detectors:
-        obstacles = [f"{type(model).__name__} holds none of torchvision's R-CNN models"]
+        obstacles = [f"{type(model).__name__} holds none of torchvision's detectors"]
     if obstacles:
         warnings.warn(
             f"rcnn_ops.accelerate did not switch everything: {'; '.join(obstacles)}. What was left "

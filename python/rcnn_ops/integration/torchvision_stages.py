@@ -1,4 +1,4 @@
-"""torchvision's proposal network, RoI heads and pooler, on the fused ops.
+"""torchvision's proposal network, RoI heads, pooler and pasting of masks, on the fused ops.
 
 `accelerate` changes a model's stages to these classes in place. They replace only the steps that a
 fused op makes much quicker: sampling, encoding and the losses are torchvision's. Each step goes
@@ -9,67 +9,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
-from torchvision.models.detection import roi_heads, rpn
+from torchvision.models.detection import roi_heads, rpn, transform
 from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import poolers
 
-from rcnn_ops._native import has_kernels_for
 from rcnn_ops.integration import _customised
+from rcnn_ops.integration._fused import Fused, Targets, can_fuse, is_limit, match, most_kept, trim
+from rcnn_ops.ops._define import computing_dtype, may_be_differentiated
 from rcnn_ops.ops.anchors import generate_anchors
 from rcnn_ops.ops.boxes import at_least_float32
 from rcnn_ops.ops.generate_proposals import generate_proposals
-from rcnn_ops.ops.match_boxes import BACKGROUND, IGNORED, match_boxes
+from rcnn_ops.ops.match_boxes import BACKGROUND, IGNORED
 from rcnn_ops.ops.multiscale_roi_align import infer_scales, multiscale_roi_align
+from rcnn_ops.ops.paste_masks import paste_masks
 from rcnn_ops.ops.postprocess_detections import postprocess_detections
 
-Targets = list[dict[str, Tensor]]
 
-_MOST_LEVELS = 8  # the fused ops' limit
-_LONGEST_SHARED_PADDING = 4096  # a view of the padded rows saves a copy, but keeps them in memory
-
-
-def _can_fuse(tensor: Tensor, levels: int = 1) -> bool:
-    """A trace, and so an ONNX file from one, keeps torchvision's operators and dynamic shapes."""
-    is_supported = has_kernels_for(tensor) and tensor.is_floating_point()
-    return is_supported and levels <= _MOST_LEVELS and not torch.jit.is_tracing()
-
-
-def _is_limit(value: Any) -> bool:
-    """torchvision slices with its limits, where None is none and a negative one counts back."""
-    return value is None or (isinstance(value, int) and value >= 0)
-
-
-def _most_kept(limit: int | None, candidates: int) -> int:
-    """The padded length of a result, which a generous limit must not inflate."""
-    return candidates if limit is None or statically_known_true(candidates < limit) else limit
-
-
-def _trim(padded: Tensor, counts: list[int]) -> list[Tensor]:
-    for count in counts:  # for torch.export, which cannot know
-        torch._check(count >= 0)
-        torch._check(count <= padded.shape[1])
-    trimmed = [rows[:count] for rows, count in zip(padded, counts, strict=True)]
-    if statically_known_true(padded.shape[1] > _LONGEST_SHARED_PADDING):
-        return [rows.clone() for rows in trimmed]
-    return trimmed
-
-
-def _match(matcher: Any, gt_boxes: Tensor, boxes: Tensor) -> Tensor:
-    thresholds = matcher.high_threshold, matcher.low_threshold
-    return match_boxes(gt_boxes, boxes, *thresholds, matcher.allow_low_quality_matches)
-
-
-class _Fused:
-    def __prepare_scriptable__(self) -> Any:
-        """`torch.jit.script` calls this first, and compiles torchvision's class instead."""
-        self.__class__ = type(self).__bases__[-1]
-        return self
-
-
-class FusedRegionProposalNetwork(_Fused, rpn.RegionProposalNetwork):
+class FusedRegionProposalNetwork(Fused, rpn.RegionProposalNetwork):
     may_pad = True
     """Whether the RoI heads are known to make no detection of an empty box."""
 
@@ -82,7 +40,7 @@ class FusedRegionProposalNetwork(_Fused, rpn.RegionProposalNetwork):
         maps = list(features.values())
         before_nms, after_nms = self.pre_nms_top_n(), self.post_nms_top_n()
         if (
-            not (_can_fuse(maps[0], len(maps)) and _is_limit(after_nms))
+            not (can_fuse(maps[0], len(maps)) and is_limit(after_nms))
             or (self.training and targets is None)
             or _customised.in_proposing(self)
         ):
@@ -95,7 +53,7 @@ class FusedRegionProposalNetwork(_Fused, rpn.RegionProposalNetwork):
         strides = [(height // rows, width // columns) for rows, columns in grids]
         cells = self._cell_anchors(maps[0].device)
         anchor_counts = [level.shape[1] * level.shape[2] * level.shape[3] for level in objectness]
-        candidates = sum(_most_kept(before_nms, count) for count in anchor_counts)
+        candidates = sum(most_kept(before_nms, count) for count in anchor_counts)
         proposals = generate_proposals(
             objectness,
             deltas,
@@ -103,7 +61,7 @@ class FusedRegionProposalNetwork(_Fused, rpn.RegionProposalNetwork):
             strides,
             images.image_sizes,
             pre_nms_top_n=before_nms,
-            post_nms_top_n=_most_kept(after_nms, candidates),
+            post_nms_top_n=most_kept(after_nms, candidates),
             nms_threshold=self.nms_thresh,
             score_threshold=self.score_thresh,
             min_size=self.min_size,
@@ -116,7 +74,7 @@ class FusedRegionProposalNetwork(_Fused, rpn.RegionProposalNetwork):
         if self.training:
             anchors = [generate_anchors(cells, grids, strides)] * len(images.image_sizes)
             losses = self._losses(objectness, deltas, anchors, targets)
-        return _trim(proposals.boxes, proposals.counts.tolist()), losses
+        return trim(proposals.boxes, proposals.counts.tolist()), losses
 
     def _cell_anchors(self, device: torch.device) -> list[Tensor]:
         generator = self.anchor_generator
@@ -136,14 +94,14 @@ class FusedRegionProposalNetwork(_Fused, rpn.RegionProposalNetwork):
     def assign_targets_to_anchors(
         self, anchors: list[Tensor], targets: Targets
     ) -> tuple[list[Tensor], list[Tensor]]:
-        if not _can_fuse(anchors[0]) or _customised.in_matching_anchors(self):
+        if not can_fuse(anchors[0]) or _customised.in_matching_anchors(self):
             return super().assign_targets_to_anchors(anchors, targets)
         labels, matched_boxes = [], []
         for image_anchors, target in zip(anchors, targets, strict=False):
             if target["boxes"].numel() == 0:
                 (label,), (matched,) = super().assign_targets_to_anchors([image_anchors], [target])
             else:
-                matches = _match(self.proposal_matcher, target["boxes"], image_anchors)
+                matches = match(self.proposal_matcher, target["boxes"], image_anchors)
                 label = (matches >= 0).float().masked_fill_(matches == IGNORED, -1)
                 matched = target["boxes"].index_select(0, matches.clamp(min=0))
             labels.append(label)
@@ -151,14 +109,14 @@ class FusedRegionProposalNetwork(_Fused, rpn.RegionProposalNetwork):
         return labels, matched_boxes
 
 
-class FusedRoIHeads(_Fused, roi_heads.RoIHeads):
+class FusedRoIHeads(Fused, roi_heads.RoIHeads):
     def obstacles(self) -> list[str | None]:
         return [_customised.in_matching_proposals(self), _customised.in_postprocessing(self)]
 
     def assign_targets_to_proposals(
         self, proposals: list[Tensor], gt_boxes: list[Tensor], gt_labels: list[Tensor]
     ) -> tuple[list[Tensor], list[Tensor]]:
-        if not _can_fuse(proposals[0]) or _customised.in_matching_proposals(self):
+        if not can_fuse(proposals[0]) or _customised.in_matching_proposals(self):
             return super().assign_targets_to_proposals(proposals, gt_boxes, gt_labels)
         indices, labels = [], []
         for boxes, truths, classes in zip(proposals, gt_boxes, gt_labels, strict=False):
@@ -167,7 +125,7 @@ class FusedRoIHeads(_Fused, roi_heads.RoIHeads):
                     [boxes], [truths], [classes]
                 )
             else:
-                matches = _match(self.proposal_matcher, truths, boxes)
+                matches = match(self.proposal_matcher, truths, boxes)
                 index = matches.clamp(min=0)
                 label = classes[index].long()
                 label[matches == BACKGROUND] = 0
@@ -183,7 +141,7 @@ class FusedRoIHeads(_Fused, roi_heads.RoIHeads):
         proposals: list[Tensor],
         image_shapes: list[tuple[int, int]],
     ) -> tuple[list[Tensor], ...]:
-        is_supported = _can_fuse(class_logits) and _is_limit(self.detections_per_img)
+        is_supported = can_fuse(class_logits) and is_limit(self.detections_per_img)
         if not is_supported or _customised.in_postprocessing(self):
             return super().postprocess_detections(
                 class_logits, box_regression, proposals, image_shapes
@@ -203,15 +161,15 @@ class FusedRoIHeads(_Fused, roi_heads.RoIHeads):
             image_shapes,
             score_threshold=self.score_thresh,
             nms_threshold=self.nms_thresh,
-            max_detections=_most_kept(self.detections_per_img, scores.shape[1] * scores.shape[2]),
+            max_detections=most_kept(self.detections_per_img, scores.shape[1] * scores.shape[2]),
             weights=self.box_coder.weights,
             max_log_scale=self.box_coder.bbox_xform_clip,
         )
         counts = found.counts.tolist()
-        return _trim(found.boxes, counts), _trim(found.scores, counts), _trim(found.labels, counts)
+        return trim(found.boxes, counts), trim(found.scores, counts), trim(found.labels, counts)
 
 
-class FusedMultiScaleRoIAlign(_Fused, poolers.MultiScaleRoIAlign):
+class FusedMultiScaleRoIAlign(Fused, poolers.MultiScaleRoIAlign):
     def obstacles(self) -> list[str | None]:
         return [_customised.in_pooling(self)]
 
@@ -219,7 +177,7 @@ class FusedMultiScaleRoIAlign(_Fused, poolers.MultiScaleRoIAlign):
         self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
     ) -> Tensor:
         maps = [level for name, level in x.items() if name in self.featmap_names]
-        if not (maps and _can_fuse(maps[0], len(maps))) or _customised.in_pooling(self):
+        if not (maps and can_fuse(maps[0], len(maps))) or _customised.in_pooling(self):
             return super().forward(x, boxes, image_shapes)
         if self.scales is None or self.map_levels is None:
             scales = infer_scales(maps, image_shapes)
@@ -237,3 +195,39 @@ class FusedMultiScaleRoIAlign(_Fused, poolers.MultiScaleRoIAlign):
             canonical_level=canonical_level,
             channels_last=False,  # as torchvision's result is: heads flatten or `view` it
         )
+
+
+def _can_paste(found: dict[str, Tensor]) -> bool:
+    masks = found.get("masks")
+    if masks is None or not can_fuse(masks) or may_be_differentiated(masks):
+        return False
+    # torchvision grows both sides of a box by the masks' width, and rounds in the boxes' dtype.
+    is_square = masks.dim() == 4 and masks.shape[2] == masks.shape[3]
+    return is_square and found["boxes"].dtype == computing_dtype(masks)
+
+
+def _as_interpolated(masks: Tensor) -> Tensor:
+    """torchvision's masks have the dtype of `interpolate`'s result, which autocast may widen."""
+    nothing = masks.new_empty(0, 1, 1, 1)
+    return masks.to(functional.interpolate(nothing, size=1, mode="bilinear").dtype)
+
+
+class FusedTransform(Fused, transform.GeneralizedRCNNTransform):
+    def obstacles(self) -> list[str | None]:
+        return [_customised.in_pasting()]
+
+    def postprocess(
+        self,
+        result: list[dict[str, Tensor]],
+        image_shapes: list[tuple[int, int]],
+        original_image_sizes: list[tuple[int, int]],
+    ) -> list[dict[str, Tensor]]:
+        if self.training or not all(map(_can_paste, result)) or _customised.in_pasting():
+            return super().postprocess(result, image_shapes, original_image_sizes)
+        without_masks = [{key: one[key] for key in one if key != "masks"} for one in result]
+        resized = super().postprocess(without_masks, image_shapes, original_image_sizes)
+        for found, rest, size in zip(result, resized, original_image_sizes, strict=False):
+            masks = _as_interpolated(found["masks"][:, 0])
+            found.update(rest)
+            found["masks"] = paste_masks(masks, rest["boxes"].detach(), size)[:, None]
+        return result
