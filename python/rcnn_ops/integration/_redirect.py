@@ -1,6 +1,7 @@
 """Sends the calls of a Python function elsewhere, also through names that were imported earlier."""
 
 import inspect
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -39,3 +40,18 @@ def redirect(function: Any, target: Callable[..., Any]) -> Callable[[], None]:
         co_filename=code.co_filename, co_firstlineno=code.co_firstlineno
     )
     return lambda: setattr(function, "__code__", code)
+
+
+def rebind(replacements: list[tuple[Any, Any]]) -> None:
+    """In every imported module, points the names of each pair's first object at its second.
+
+    This is for callables whose code cannot be changed.
+    """
+    new_by_id = {id(old): new for old, new in replacements}
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), types.ModuleType):
+            # Asking a lazy module for its names in the usual way would load it.
+            names = object.__getattribute__(module, "__dict__")
+            for name, value in list(names.items()):
+                if id(value) in new_by_id:
+                    names[name] = new_by_id[id(value)]

@@ -16,6 +16,7 @@ from torch.jit import is_tracing
 
 from rcnn_ops._native import BACKENDS, has_kernels_for
 from rcnn_ops._torch_private import transforms_are_active
+from rcnn_ops.integration import _counting
 from rcnn_ops.integration._redirect import can_redirect, copy_of, redirect
 from rcnn_ops.integration._second_derivatives import with_second_derivatives
 from rcnn_ops.integration.served_by_patch import FUNCTIONS, KERNELS, Served
@@ -44,26 +45,33 @@ def _are_plain(values: Iterable[Any]) -> bool:
     return True
 
 
+def must_not_hand_on(error: Exception) -> bool:
+    """Whether another library, given the call that we refused, would read foreign memory."""
+    return "has batch index" in str(error)
+
+
 def _attempt(ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Our result, or None for a call that torchvision is to answer, or to refuse in its words."""
     try:
         return ours(*args, **kwargs)
     except (RuntimeError, ValueError, TypeError, AttributeError) as error:
-        if "has batch index" in str(error):  # torchvision would read foreign memory
+        if must_not_hand_on(error):
             raise
         return None
 
 
 def _serve_function(function: Any, served: Served) -> Undo:
-    original = copy_of(function)
+    original, name = copy_of(function), f"torchvision.ops.{function.__name__}"
 
     def serve(**arguments: Any) -> Any:
-        watched = is_compiling() or is_tracing() or transforms_are_active()
-        if watched or not _are_plain(arguments.values()):
+        if is_compiling():
             return original(**arguments)
-        result = _attempt(served.ours, **arguments)
+        is_ours = not (is_tracing() or transforms_are_active()) and _are_plain(arguments.values())
+        result = _attempt(served.ours, **arguments) if is_ours else None
         if result is None:
+            _counting.count(name, "handed on")
             return original(**arguments)
+        _counting.count(name, "served")
         if served.has_second_derivatives and result.requires_grad:
             return with_second_derivatives(result, original, arguments)
         return result
@@ -73,38 +81,52 @@ def _serve_function(function: Any, served: Served) -> Undo:
     return redirect(function, serve)
 
 
-def _kernel(ours: Callable[..., Any], original: Any, keys: Any, *arguments: Any) -> Any:
+def _kernel(name: str, ours: Callable[..., Any], original: Any, keys: Any, *arguments: Any) -> Any:
     result = _attempt(ours, *arguments)
+    _counting.count(name, "handed on" if result is None else "served")
     return original.call_boxed(keys, *arguments) if result is None else result
+
+
+def override_kernels(
+    library: torch.library.Library, kernels: dict[str, Callable[..., Any]]
+) -> None:
+    """Puts ours in front of the compiled kernels of `library`'s namespace, while it lasts."""
+    # After a graph break, torch.compile would otherwise try to compile the kernel's own Python.
+    uncompiled_kernel = torch.compiler.disable(_kernel)
+    for name, ours in kernels.items():
+        full_name = f"{library.ns}::{name}"
+        for device in _DEVICES:
+            try:
+                original = torch.library.get_kernel(full_name, device)
+            except RuntimeError:  # this version lacks the op, or was built without the device
+                continue
+            kernel = functools.partial(uncompiled_kernel, full_name, ours, original)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+                library.impl(name, kernel, device, with_keyset=True, allow_override=True)
 
 
 def _serve_kernels() -> Undo:
     libraries = [torch.library.Library("torchvision", "IMPL")]
-    # After a graph break, torch.compile would otherwise try to compile the kernel's own Python.
-    uncompiled_kernel = torch.compiler.disable(_kernel)
-    for name, ours in KERNELS.items():
-        for device in _DEVICES:
-            try:
-                original = torch.library.get_kernel(f"torchvision::{name}", device)
-            except RuntimeError:  # this torchvision lacks the op, or was built without the device
-                continue
-            kernel = functools.partial(uncompiled_kernel, ours, original)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-                libraries[0].impl(name, kernel, device, with_keyset=True, allow_override=True)
-    return libraries.clear  # a library's kernels last as long as it does
+    override_kernels(libraries[0], KERNELS)
+    return libraries.clear
+
+
+def require_cpu_kernels() -> None:
+    if "CPU" not in _DEVICES:
+        raise RuntimeError(f"rcnn_ops has no CPU kernels: {BACKENDS['CPU'].problem}")
 
 
 class Patch:
-    """What `patch_torchvision` changed. `undo()`, or leaving a `with` block, changes it back."""
+    """What a patch changed. `undo()`, or leaving a `with` block, changes it back."""
 
-    def __init__(self, is_in_force: bool) -> None:
-        self._is_in_force = is_in_force
+    def __init__(self, undo_steps: list[Undo]) -> None:
+        self._undo_steps = undo_steps
 
     def undo(self) -> None:
-        while self._is_in_force and _undo_steps:
-            _undo_steps.pop()()
-        self._is_in_force = False
+        while self._undo_steps:
+            self._undo_steps.pop()()
+        self._undo_steps = []  # a later patch fills the same list
 
     def __enter__(self) -> "Patch":
         return self
@@ -121,14 +143,13 @@ def patch_torchvision() -> Patch:
     """
     import torchvision
 
-    if "CPU" not in _DEVICES:
-        raise RuntimeError(f"rcnn_ops has no CPU kernels: {BACKENDS['CPU'].problem}")
+    require_cpu_kernels()
     if _undo_steps:
-        return Patch(is_in_force=False)
+        return Patch([])
     _undo_steps.append(_serve_kernels())
     for name, served in FUNCTIONS.items():
         function: Any = getattr(torchvision.ops, name, None)
         # What someone else has put in torchvision's place is theirs.
         if can_redirect(function) and function.__globals__["__name__"].startswith("torchvision."):
             _undo_steps.append(_serve_function(function, served))
-    return Patch(is_in_force=True)
+    return Patch(_undo_steps)

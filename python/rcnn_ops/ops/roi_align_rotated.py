@@ -7,7 +7,7 @@ from rcnn_ops._torch_private import BroadcastingList2
 from rcnn_ops.ops import _roi
 from rcnn_ops.ops.roi_align import AlignOptions, define_align_ops
 
-_align_rotated, _ = define_align_ops("roi_align_rotated")
+roi_align_rotated_op, roi_align_rotated_backward_op = define_align_ops("roi_align_rotated")
 
 
 @torch.fx.wrap
@@ -44,7 +44,7 @@ def roi_align_rotated(
     rois, layout = _roi.as_rois(boxes, columns=5), _roi.is_channels_last(input)
     if not torch.jit.is_scripting():
         height, width = _roi.as_pair(output_size)
-        return _align_rotated(
+        return roi_align_rotated_op(
             input, rois, spatial_scale, height, width, sampling_ratio, aligned, layout
         )
     return torch.ops.rcnn_ops.roi_align_rotated(
