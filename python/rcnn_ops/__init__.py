@@ -1,6 +1,8 @@
 """Fast CPU and CUDA kernels for two-stage detectors, as torch ops."""
 
 from rcnn_ops.integration.accelerate import accelerate
+from rcnn_ops.integration.detectron2 import patch_detectron2
+from rcnn_ops.integration.mmcv import patch_mmcv
 from rcnn_ops.integration.onnx import onnx_translations
 from rcnn_ops.integration.patch import patch_torchvision
 from rcnn_ops.ops.anchors import generate_anchors, make_cell_anchors
@@ -68,6 +70,8 @@ __all__ = [
     "onnx_translations",
     "paired_box_iou",
     "paste_masks",
+    "patch_detectron2",
+    "patch_mmcv",
     "patch_torchvision",
     "postprocess_detections",
     "postprocess_one_stage",

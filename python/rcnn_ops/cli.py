@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from rcnn_ops import launch
 from rcnn_ops.choices import FEATURE_LAYERS, LABEL_FORMATS, MODEL_KINDS, PRECISIONS
 from rcnn_ops.errors import InputError
 from rcnn_ops.files import Dispensable
@@ -151,6 +152,7 @@ def _add_training_options(add: Any) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rcnn-ops", description="Detection ops and R-CNN models.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("run", help=launch.SUMMARY)
 
     def command(function: Any, summary: str) -> argparse.ArgumentParser:
         # Options that are not given are left out, so that the functions' defaults apply.
@@ -220,6 +222,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments[:1] == ["run"]:  # what follows is the program's, so argparse must not read it
+        launch.run(arguments[1:])
     options = vars(_parser().parse_args(arguments))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that it cannot show must not stop it
         sys.stdout.reconfigure(errors="backslashreplace")
