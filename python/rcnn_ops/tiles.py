@@ -4,25 +4,54 @@ View 0 is the whole image, for the objects that are larger than the tiles' overl
 tiles: each smaller object lies wholly in the tile whose centre is nearest to its own.
 """
 
-import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rcnn_ops.ops.selective_search import selective_search
 
+Window = tuple[int, int, int, int]
+"""`(x1, y1, x2, y2)`."""
+
 _OVERLAP = 0.25  # of a tile's side: more costs tiles, less leaves smaller objects to view 0
 _SLACK = 0.25  # of the overlap: two views both report what is this near to their border
 
 
 def _starts(length: int, tile_size: int) -> Tensor:
-    spare = max(length - tile_size, 0)
-    count = math.ceil(spare / (tile_size * (1 - _OVERLAP))) + 1
-    return torch.linspace(0, spare, count, device="cpu").round()
+    spare: Any = torch.sym_max(length - tile_size, 0)  # `max` would fix an exported size
+    stride = round(tile_size * (1 - _OVERLAP))
+    steps = (spare + stride - 1) // stride
+    return (torch.arange(steps + 1, device="cpu") * spare).floor_divide(torch.sym_max(steps, 1))
+
+
+def windows_of(height: int, width: int, tile_size: int) -> Tensor:
+    """int64 `[V, 4]`: the whole image, and then its tiles, row by row."""
+    tops, lefts = torch.meshgrid(
+        _starts(height, tile_size), _starts(width, tile_size), indexing="ij"
+    )
+    rights, bottoms = (lefts + tile_size).clamp(max=width), (tops + tile_size).clamp(max=height)
+    windows = torch.stack([lefts, tops, rights, bottoms], 2).flatten(0, 1)
+    whole = torch.cat([windows[:1, :2], windows[-1:, 2:]], 1)
+    return torch.cat([whole, windows])
 
 
 def _longer_sides(boxes: Tensor) -> Tensor:
     return (boxes[:, 2:] - boxes[:, :2]).amax(1)
+
+
+def may_report(boxes: Tensor, window: Tensor, whole: Tensor, tile_size: int) -> Tensor:
+    """Which of a view's detections, in the image's coordinates, are its to make."""
+    overlap, is_inner_edge = _OVERLAP * tile_size, window != whole
+    centres = ((boxes[:, :2] + boxes[:, 2:]) / 2).repeat(1, 2)
+    # Near an inner edge, a box may be a part of an object that the next tile has whole.
+    is_near = (centres - window).abs() < (0.5 - _SLACK) * overlap
+    is_cut = (boxes - window).abs() < 0.02 * overlap
+    is_small = _longer_sides(boxes) <= (1 + _SLACK) * overlap
+    for_a_tile = is_small & ~((is_near | is_cut) & is_inner_edge).any(1)
+    for_the_whole = (_longer_sides(boxes) > (1 - _SLACK) * overlap) | (whole.max() <= tile_size)
+    is_tile = is_inner_edge.any()
+    return (is_tile & for_a_tile) | (~is_tile & for_the_whole)
 
 
 class Views:
@@ -30,15 +59,10 @@ class Views:
 
     def __init__(self, height: int, width: int, tile_size: int) -> None:
         self.height, self.width, self.tile_size = height, width, tile_size
-        self.windows = [(0, 0, width, height)]
-        """Each view's `(x1, y1, x2, y2)`."""
+        self.windows: list[Window] = [(0, 0, width, height)]
         if 0 < tile_size < max(height, width):
             self._lefts, self._tops = _starts(width, tile_size), _starts(height, tile_size)
-            self.windows += [
-                (x, y, min(x + tile_size, width), min(y + tile_size, height))
-                for y in self._tops.int().tolist()
-                for x in self._lefts.int().tolist()
-            ]
+            self.windows = [*map(tuple, windows_of(height, width, tile_size).tolist())]
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -66,18 +90,8 @@ class Views:
         return boxes[self.owners(boxes) == view] - self.origin(view, boxes)
 
     def may_report(self, view: int, boxes: Tensor) -> Tensor:
-        """Which of a view's detections, in the image's coordinates, are its to make."""
-        overlap = _OVERLAP * self.tile_size
-        if view == 0:
-            return _longer_sides(boxes) > (1 - _SLACK) * overlap
-        window = boxes.new_tensor(self.windows[view])
-        is_inner_edge = window != boxes.new_tensor(self.windows[0])
-        centres = ((boxes[:, :2] + boxes[:, 2:]) / 2).repeat(1, 2)
-        # Near an inner edge, a box may be a part of an object that the next tile has whole.
-        is_near = (centres - window).abs() < (0.5 - _SLACK) * overlap
-        is_cut = (boxes - window).abs() < 0.02 * overlap
-        is_small = _longer_sides(boxes) <= (1 + _SLACK) * overlap
-        return is_small & ~((is_near | is_cut) & is_inner_edge).any(1)
+        window, whole = boxes.new_tensor(self.windows[view]), boxes.new_tensor(self.windows[0])
+        return may_report(boxes, window, whole, self.tile_size)
 
 
 def search(image: Tensor, max_boxes: int, tile_size: int) -> Tensor:

@@ -8,7 +8,7 @@ import torchvision
 
 from detectors import make_batch, ops_called
 from rcnn_ops.errors import InputError
-from rcnn_ops.models import MODELS, RCNN, FasterRCNN, FastRCNN, backbone, targets
+from rcnn_ops.models import MODELS, RCNN, DetectorConfig, FasterRCNN, FastRCNN, backbone, targets
 from support import assert_close, boxes
 
 TINY = {
@@ -68,7 +68,9 @@ def test_sampling_follows_the_papers_rules():
         [[[0.0, 0, 10, 6], [0, 0, 2, 10], [0, 0, 1, 5], [8, 0, 12, 10], [0, 0, 0, 0]]]
     )
     for least, expected in ((0.1, {0: 3, 5: 3, 1: 0}), (0.0, {0: 3, 5: 3, 1: 0, 2: 0})):
-        sample = targets.draw_rois(proposals, [target], 8, least)
+        sample = targets.draw_rois(
+            proposals, [target], DetectorConfig(["a"], rois_per_image=8, background_iou=least)
+        )
         drawn = dict(zip(sample.indices[0].tolist(), sample.labels[0].tolist(), strict=True))
         assert drawn == expected | {-1: targets.NO_LABEL}
 

@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from rcnn_ops.errors import InputError
+from rcnn_ops.models import ink_network  # noqa: F401 (it registers itself with timm)
 from rcnn_ops.models.config import DetectorConfig
 from rcnn_ops.models.weights_file import LoadReport
 
@@ -128,11 +129,11 @@ class Backbone(nn.Module):
         super().__init__()
         stages = outline_of(config.backbone).feature_info.info
         indices = {stage["reduction"]: i for i, stage in enumerate(stages)}
-        if not set(config.strides) <= set(indices):
-            raise InputError(
-                f"{config.backbone} has maps of strides {[*indices]}, not {config.strides}"
-            )
-        wanted = [indices[stride] for stride in config.strides]
+        strides = config.strides[:1] if config.image_pyramid else config.strides
+        if not set(strides) <= set(indices):
+            raise InputError(f"{config.backbone} has maps of strides {[*indices]}, not {strides}")
+        wanted = [indices[stride] for stride in strides]
+        self.halvings = len(config.strides) - len(strides)
         self.body = create_network(
             config.backbone, pretrained, features_only=True, out_indices=wanted
         )
@@ -141,9 +142,9 @@ class Backbone(nn.Module):
             freeze_early_layers(self.body, stages)
 
         widths = self.body.feature_info.channels()
-        self.channels = config.channels if config.has_pyramid else widths[0]
+        self.channels = config.channels if config.has_feature_pyramid else widths[0]
         self.lateral, self.smooth = nn.ModuleList(), nn.ModuleList()
-        for width in widths if config.has_pyramid else []:
+        for width in widths if config.has_feature_pyramid else []:
             self.lateral.append(nn.Conv2d(width, self.channels, 1))
             self.smooth.append(nn.Conv2d(self.channels, self.channels, 3, padding=1))
         for layer in (*self.lateral, *self.smooth):
@@ -152,6 +153,9 @@ class Backbone(nn.Module):
 
     def forward(self, batch: Tensor) -> list[Tensor]:
         maps = channels_first(self.body, self.body(batch))
+        for _ in range(self.halvings):
+            batch = functional.avg_pool2d(batch, 2)
+            maps += channels_first(self.body, self.body(batch))
         if not self.lateral:
             return maps
         maps = [lateral(x) for lateral, x in zip(self.lateral, maps, strict=True)]

@@ -1,7 +1,7 @@
 """All that defines a detector but its weights."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from rcnn_ops.choices import FEATURE_LAYERS
@@ -9,7 +9,7 @@ from rcnn_ops.errors import InputError
 from rcnn_ops.ops.warp_regions import WARPS
 
 
-@dataclass
+@dataclasses.dataclass
 class DetectorConfig:
     """The defaults suit a small set of photos on a CPU. A checkpoint stores every field."""
 
@@ -25,21 +25,39 @@ class DetectorConfig:
     min_size: int = 320
     max_size: int = 544
     """Images are resized to the first on their shorter side, or to this on their longer."""
+    enlarge: bool = True
+    """If not, a smaller image keeps its size."""
     antialias: bool = True
     scale_jitter: float = 0.2
     """In training, the size varies by this share each way."""
+    crop_jitter: float = 0.0
+    """In training, up to this share of the height and the width is cropped away."""
+    colour_jitter: float = 0.0
+    """In half of the training images, light, contrast and saturation vary by this share."""
     tile_size: int = 0
     """If not 0, a larger image is cut into overlapping tiles of this side, before any resizing."""
 
     strides: Sequence[int] = (8, 16, 32)
     """The backbone's maps. Several make a pyramid, with RoIAlign; one is used with RoIPool."""
+    image_pyramid: bool = False
+    """Whether each further map is the first one's, of the image halved once more. What is learnt
+    at one size then holds at every other."""
+    canonical_scale: float = 224.0
+    """A RoI of this side is pooled from the map of stride 16, one of half of it from 8."""
     channels: int = 96
     """Of the pyramid and the proposal network."""
     head_width: int = 512
     aligned: bool = True
+    roi_context: float = 0.0
+    """A RoI is pooled with this share of its size added on each side."""
+    overlap_scores: bool = False
+    """Whether a score also says how well its box fits. The head then runs twice, the second time
+    on the boxes that it has refined."""
 
     anchor_sizes: Sequence[Sequence[float]] = ()
-    """Per map; a pyramid has one more, subsampled map. By default they follow the strides."""
+    """Per map, of which a feature pyramid has one more. By default they follow the strides."""
+    anchor_ratios: Sequence[float] = (0.5, 1.0, 2.0)
+    """Height over width."""
     true_anchor_stride: bool = True
     """If not, it is `image size // grid size`, as torchvision's weights need."""
     train_proposals: Sequence[int] = (1000, 500)
@@ -49,10 +67,16 @@ class DetectorConfig:
     """How many selective-search proposals R-CNN and Fast R-CNN take."""
 
     rois_per_image: int = 128
+    positive_share: float = 0.25
+    """Of those, at the most."""
+    jittered_objects: int = 0
+    """How many RoIs training adds around an image's objects, as many for each class."""
     background_iou: float = 0.0
     """In training, a background RoI overlaps an object at least this much."""
     score_threshold: float = 0.01
     nms_threshold: float = 0.5
+    disjoint_objects: bool = False
+    """Whether objects never lie on each other, so that of two boxes that do, the worse is wrong."""
     max_detections: int = 100
 
     crop_size: int = 64
@@ -80,6 +104,9 @@ class DetectorConfig:
             raise InputError(f"search_boxes is {self.search_boxes}, expected at least 1")
         if self.tile_size and self.tile_size < 32:
             raise InputError(f"tile_size is {self.tile_size}, expected 0, or at least 32")
+        for name in ("scale_jitter", "crop_jitter", "colour_jitter"):
+            if not 0 <= getattr(self, name) < 1:
+                raise InputError(f"{name} is {getattr(self, name)}, expected from 0 to under 1")
         if not 0 < self.svm_overlap <= 1:
             raise InputError(f"svm_overlap is {self.svm_overlap}, expected above 0 and at most 1")
         if not self.strides or list(self.strides) != [
@@ -98,8 +125,22 @@ class DetectorConfig:
         return len(self.strides) > 1
 
     @property
+    def has_feature_pyramid(self) -> bool:
+        return self.has_pyramid and not self.image_pyramid
+
+    @property
     def anchor_strides(self) -> list[int]:
-        return [*self.strides, 2 * self.strides[-1]] if self.has_pyramid else [*self.strides]
+        subsampled = [2 * self.strides[-1]] if self.has_feature_pyramid else []
+        return [*self.strides, *subsampled]
+
+    @property
+    def side_multiple(self) -> int:
+        """To which images are padded."""
+        return max(2 * self.strides[-1], 32) if self.image_pyramid else 32
+
+    def change(self, settings: dict[str, Any]) -> None:
+        """In place, since a model's parts share it, and only if the result is valid."""
+        vars(self).update(vars(dataclasses.replace(self, **settings)))
 
     def limits_for(self, max_detections: int) -> dict[str, Any]:
         """The settings that let an image have this many detections, with enough proposals."""
@@ -121,4 +162,5 @@ class DetectorConfig:
         }
 
     def scale_for(self, height: int, width: int) -> float:
-        return min(self.min_size / min(height, width), self.max_size / max(height, width))
+        scale = min(self.min_size / min(height, width), self.max_size / max(height, width))
+        return scale if self.enlarge else min(scale, 1)

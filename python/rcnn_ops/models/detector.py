@@ -1,67 +1,18 @@
-"""What every detector does around its network: resizing, precision, and torchvision's interface."""
+"""What the three detectors share: torchvision's interface, and what each asks of its training."""
 
-import functools
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
-from rcnn_ops import tiles
-from rcnn_ops._torch_private import cpu_has_bfloat16
-from rcnn_ops.choices import PRECISIONS
-from rcnn_ops.errors import InputError
-from rcnn_ops.models import tiling
+from rcnn_ops.models import augmentation, precision, preparation, tiling
 from rcnn_ops.models.backbone import Pretrained
 from rcnn_ops.models.config import DetectorConfig
-from rcnn_ops.ops.postprocess_detections import Detections, postprocess_detections
+from rcnn_ops.models.preparation import Batch, Target
+from rcnn_ops.ops.postprocess_detections import Detections
 
-Target = dict[str, Tensor]
 Losses = dict[str, Tensor]
-
-SIDE_MULTIPLE = 32
-
-
-@functools.cache
-def _has_bfloat16(device_type: str) -> bool:
-    if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device_type == "cpu" and cpu_has_bfloat16()
-
-
-def padded_side(side: int) -> int:
-    return math.ceil(side / SIDE_MULTIPLE) * SIDE_MULTIPLE
-
-
-def _check(images: Sequence[Tensor], proposals: Sequence[Tensor] | None) -> None:
-    if len(images) == 0:
-        raise ValueError("images is empty, expected at least one")
-    for image in images:
-        if image.dim() != 3 or len(image) != 3 or image.numel() == 0:
-            raise ValueError(f"an image has shape {list(image.shape)}, expected [3, H, W]")
-        if not (image.is_floating_point() or image.dtype == torch.uint8):
-            raise ValueError(f"an image has dtype {image.dtype}, expected floats or uint8")
-    if proposals is not None and (
-        len(proposals) != len(images) or any(boxes.shape[1:] != (4,) for boxes in proposals)
-    ):
-        raise ValueError("proposals must be one [R, 4] tensor per image")
-
-
-@dataclass
-class Batch:
-    """Images as the network sees them. Boxes are in the resized images' coordinates."""
-
-    pixels: Tensor
-    """`[B, 3, H, W]`: resized, normalised, padded with zeros and channels-last."""
-    sizes: list[tuple[int, int]]
-    scales: Tensor
-    """`[B, 4]`, on the CPU: multiplies a box of the original image."""
-    proposals: Tensor | None = None
-    """`[B, R, 4]`, padded with zeros."""
 
 
 class Detector(nn.Module):
@@ -75,7 +26,17 @@ class Detector(nn.Module):
 
     kind: ClassVar[str]
     defaults: ClassVar[dict[str, Any]] = {}
+    training_defaults: ClassVar[dict[str, Any]] = {}
+    """The settings that `engine.train` adds, which a caller's own loop would not expect."""
+    cpu_batch_size: ClassVar[int] = 2
+    """The images in a step with which it learns fastest on a CPU."""
+    smallest_image: ClassVar[int] = 320
+    """The shorter side, in px, below which training does not go however large the objects are."""
     uses_selective_search: ClassVar[bool] = True
+    fits_linear_layers: ClassVar[bool] = False
+    """Whether training ends by fitting SVMs and regressors to the features."""
+    class_layers: ClassVar[tuple[str, ...]]
+    """The linear layers that have rows for each label, the background's first."""
     mean: Tensor
     deviation: Tensor
 
@@ -85,10 +46,11 @@ class Detector(nn.Module):
         super().__init__()
         self.config = DetectorConfig(class_names, **self.with_defaults(settings, pretrained))
         self.precision = "auto"
-        """Of the layers; "auto" is bfloat16 where the hardware has it. Boxes are always float32."""
+        """Of the layers; "auto" is 16 bits where the hardware has them. Boxes are float32."""
         self.trained_on: frozenset[str] = frozenset()
         """Digests of the images that `engine.train` showed it, which `evaluate` leaves out."""
-        normalisation = self.build(pretrained).pretrained_cfg
+        self.build(pretrained)
+        normalisation = self.timm_network.pretrained_cfg
         self.register_buffer("mean", torch.tensor(normalisation["mean"]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(normalisation["std"]).view(3, 1, 1))
         self.to(memory_format=torch.channels_last).train()
@@ -98,13 +60,22 @@ class Detector(nn.Module):
         """Adds the defaults that depend on the kind of model, its weights or its other settings."""
         return {"frozen_norm": bool(pretrained)} | cls.defaults | settings
 
+    @classmethod
+    def stored_config(cls, fields: dict[str, Any]) -> DetectorConfig:
+        """A field that a checkpoint lacks gets the value that leaves its model as it was."""
+        return DetectorConfig(**cls.with_defaults(fields, False))
+
     @property
     def search_boxes(self) -> int:
         """How many selective-search proposals it takes from an image."""
         return self.config.search_boxes if self.uses_selective_search else 0
 
-    def build(self, pretrained: Pretrained) -> Any:
-        """Creates the layers, and returns the timm network among them."""
+    @property
+    def timm_network(self) -> Any:
+        """The layers that may have been pretrained."""
+        raise NotImplementedError
+
+    def build(self, pretrained: Pretrained) -> None:
         raise NotImplementedError
 
     def losses(self, batch: Batch, targets: list[Target]) -> Losses:
@@ -112,6 +83,9 @@ class Detector(nn.Module):
 
     def detect(self, batch: Batch) -> Detections:
         raise NotImplementedError
+
+    def check_backbone(self, batch: Batch) -> None:
+        """Raises if the backbone does not give, for images of this size, what the model needs."""
 
     def train(self, mode: bool = True) -> Any:
         super().train(mode)
@@ -137,115 +111,40 @@ class Detector(nn.Module):
         Returns:
             Detections are `boxes`, `labels` and `scores`, best first.
         """
-        _check(images, proposals)
+        preparation.check_images(images, proposals)
         if proposals is None and self.uses_selective_search:
-            proposals = [self._search(image) for image in images]
+            proposals = [preparation.search(image, self.config) for image in images]
         if not self.training:
             return tiling.detect_in_views(self._detect_whole, self.config, images, proposals)
         if targets is None or len(targets) != len(images):
             raise ValueError("training needs one target per image; call eval() to detect")
 
-        crops, own_targets, own_proposals = [], [], []
+        variation, parts = augmentation.share_and_zoom(self.config), []
         for index, image in enumerate(images):
-            views, target = tiling.views_of(image, self.config), self._checked(targets[index])
-            view = tiling.choose_view(views, target["boxes"])
-            crops.append(views.crop(view, image))
-            own_targets.append(tiling.target_in_view(views, view, target))
-            if proposals is not None:
-                boxes = proposals[index]
-                own_proposals.append(views.own_boxes(view, boxes) if len(views) > 1 else boxes)
-        batch = self.prepare(crops, own_proposals or None)
+            target = preparation.checked_target(targets[index], len(self.config.class_names))
+            own = None if proposals is None else proposals[index]
+            parts.append(augmentation.shown(self.config, image, target, own, *variation))
+        crops, own_targets, own_proposals, scales = zip(*parts, strict=True)
+        batch = self.prepare(crops, None if proposals is None else own_proposals, scales)
         with self.autocast():
-            pairs = zip(own_targets, batch.scales, strict=True)
-            return self.losses(batch, [self._resized(*pair) for pair in pairs])
+            return self.losses(batch, batch.resized_targets(own_targets))
 
     def _detect_whole(
         self, images: Sequence[Tensor], proposals: Sequence[Tensor] | None
     ) -> list[Target]:
         batch = self.prepare(images, proposals)
         with self.autocast():
-            return self.unpack(batch, self.detect(batch))
+            return batch.unpacked(self.detect(batch))
 
     def autocast(self) -> torch.autocast:
-        if self.precision not in PRECISIONS:
-            raise InputError(f"precision is {self.precision!r}, expected one of {PRECISIONS}")
-        device = self.mean.device.type
-        enabled = (
-            _has_bfloat16(device) if self.precision == "auto" else self.precision == "bfloat16"
+        return precision.autocast(self.precision, self.mean.device)
+
+    def prepare(
+        self,
+        images: Sequence[Tensor],
+        proposals: Sequence[Tensor] | None = None,
+        training_scales: Sequence[float] | None = None,
+    ) -> Batch:
+        return preparation.make_batch(
+            self.config, self.mean, self.deviation, images, proposals, training_scales
         )
-        return torch.autocast(device, torch.bfloat16, enabled, cache_enabled=False)
-
-    def prepare(self, images: Sequence[Tensor], proposals: Sequence[Tensor] | None = None) -> Batch:
-        _check(images, proposals)
-        jitter = (
-            1 + self.config.scale_jitter * (2 * float(torch.rand(())) - 1) if self.training else 1
-        )
-        resized = [self._resize(image, jitter) for image in images]
-        sizes = [(image.shape[1], image.shape[2]) for image in resized]
-        height, width = (padded_side(max(sides)) for sides in zip(*sizes, strict=True))
-        pixels = self.mean.new_zeros(len(images), height, width, 3).permute(0, 3, 1, 2)
-        for slot, image in zip(pixels, resized, strict=True):
-            slot[:, : image.shape[1], : image.shape[2]] = (image - self.mean) / self.deviation
-        ratios = [
-            [w / x.shape[2], h / x.shape[1]] * 2 for (h, w), x in zip(sizes, images, strict=True)
-        ]
-        batch = Batch(pixels, sizes, torch.tensor(ratios))
-        if proposals is not None:
-            padded = pad_sequence([boxes.to(self.mean) for boxes in proposals], batch_first=True)
-            batch.proposals = padded * batch.scales[:, None].to(padded)
-        return batch
-
-    def postprocess(
-        self, scores: Tensor, deltas: Tensor, proposals: Tensor, batch: Batch
-    ) -> Detections:
-        limits = self.config.score_threshold, self.config.nms_threshold, self.config.max_detections
-        return postprocess_detections(scores, deltas, proposals, batch.sizes, *limits)
-
-    def unpack(self, batch: Batch, padded: Detections) -> list[Target]:
-        boxes, scores, labels, counts = padded
-        boxes = boxes / batch.scales[:, None].to(boxes)
-        return [
-            {"boxes": boxes[i, :count], "labels": labels[i, :count], "scores": scores[i, :count]}
-            for i, count in enumerate(counts.tolist())
-        ]
-
-    def _resize(self, image: Tensor, jitter: float) -> Tensor:
-        scale = self.config.scale_for(*image.shape[1:]) * jitter
-        size = [max(int(side * scale), 1) for side in image.shape[1:]]
-        full = 255 if image.dtype == torch.uint8 else 1
-        # Resizing bytes is quick, and spares a float copy of a large photo, but only the CPU can.
-        if not (full == 255 and image.is_cpu and self.config.antialias):
-            image = image.to(self.mean)
-        image = functional.interpolate(
-            image[None], size, mode="bilinear", antialias=self.config.antialias
-        )
-        return image[0].to(self.mean) / full
-
-    def _search(self, image: Tensor) -> Tensor:
-        if image.is_floating_point():
-            image = (image.detach() * 255).round().clamp(0, 255).byte()
-        return tiles.search(image.cpu(), self.config.search_boxes, self.config.tile_size)
-
-    def _checked(self, target: Target) -> Target:
-        # Checked where they are: a loader's targets are on the CPU, so a GPU is not waited for.
-        boxes = target["boxes"].to(torch.get_default_dtype()).reshape(-1, 4)
-        labels = target["labels"].to(boxes.device).long()
-        classes = len(self.config.class_names)
-        if labels.shape != boxes.shape[:1] or ((labels < 1) | (labels > classes)).any():
-            raise ValueError(
-                f"labels is {labels.tolist()}, expected one from 1 to {classes} per box"
-            )
-        is_proper = (boxes[:, 2:] > boxes[:, :2]).all(1) & boxes.isfinite().all(1)
-        if not is_proper.all():
-            raise ValueError(
-                f"the box {boxes[~is_proper][0].tolist()} has no finite, positive size"
-            )
-        crowd = target.get("iscrowd", torch.zeros_like(labels)).to(labels.device).bool()
-        return {"boxes": boxes, "labels": labels, "iscrowd": crowd}
-
-    def _resized(self, target: Target, scale: Tensor) -> Target:
-        boxes, labels, crowd = target["boxes"], target["labels"], target["iscrowd"]
-        boxes = boxes * scale.to(boxes)
-        parts = {"boxes": boxes[~crowd], "labels": labels[~crowd], "ignored": boxes[crowd]}
-        device, to_gpu = self.mean.device, self.mean.is_cuda
-        return {name: part.to(device, non_blocking=to_gpu) for name, part in parts.items()}

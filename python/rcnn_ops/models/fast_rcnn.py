@@ -4,9 +4,11 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from rcnn_ops.errors import InputError
 from rcnn_ops.models.backbone import Backbone, Pretrained
-from rcnn_ops.models.box_head import BoxHead
-from rcnn_ops.models.detector import Batch, Detector, Losses, Target
+from rcnn_ops.models.box_head import BoxHead, detections
+from rcnn_ops.models.detector import Detector, Losses
+from rcnn_ops.models.preparation import Batch, Target
 from rcnn_ops.models.targets import draw_rois
 from rcnn_ops.ops.postprocess_detections import Detections
 
@@ -19,11 +21,24 @@ class FastRCNN(Detector):
         "background_iou": 0.1,
         "nms_threshold": 0.3,
     }
+    class_layers = ("head.logits", "head.deltas")
 
-    def build(self, pretrained: Pretrained) -> Any:
+    def build(self, pretrained: Pretrained) -> None:
         self.backbone = Backbone(self.config, pretrained)
         self.head = BoxHead(self.config, self.backbone.channels)
+
+    @property
+    def timm_network(self) -> Any:
         return self.backbone.body
+
+    def check_backbone(self, batch: Batch) -> None:
+        height = batch.pixels.shape[2]
+        for stride, level in zip(self.config.strides, self.backbone(batch.pixels), strict=True):
+            if abs(level.shape[2] * stride - height) > max(3 * stride, height / 4):
+                raise InputError(
+                    f"the backbone {self.config.backbone} gives {level.shape[2]} rows for "
+                    f"{height} px, where timm declares a stride of {stride}"
+                )
 
     def propose(
         self, maps: list[Tensor], batch: Batch, targets: list[Target] | None
@@ -34,13 +49,13 @@ class FastRCNN(Detector):
     def losses(self, batch: Batch, targets: list[Target]) -> Losses:
         maps = self.backbone(batch.pixels)
         proposals, losses = self.propose(maps, batch, targets)
-        sample = draw_rois(
-            proposals, targets, self.config.rois_per_image, self.config.background_iou
-        )
+        sample = draw_rois(proposals, targets, self.config)
         return self.head.losses(maps, sample) | losses
 
     def detect(self, batch: Batch) -> Detections:
         maps = self.backbone(batch.pixels)
         proposals, _ = self.propose(maps, batch, None)
+        if self.config.overlap_scores:
+            proposals = self.head.refined(maps, proposals, batch)
         logits, deltas = self.head(maps, proposals)
-        return self.postprocess(logits.softmax(-1), deltas, proposals, batch)
+        return detections(self.config, logits.softmax(-1), deltas, proposals, batch)

@@ -7,20 +7,30 @@ from torch import Tensor
 
 from rcnn_ops.models import torchvision_weights
 from rcnn_ops.models.backbone import Pretrained
-from rcnn_ops.models.detector import Batch, Losses, Target
+from rcnn_ops.models.detector import Losses
 from rcnn_ops.models.fast_rcnn import FastRCNN
+from rcnn_ops.models.preparation import Batch, Target
 from rcnn_ops.models.proposal_network import ProposalNetwork
 
 
 class FasterRCNN(FastRCNN):
     kind = "faster-rcnn"
     defaults: ClassVar[dict[str, Any]] = {}
+    training_defaults: ClassVar[dict[str, Any]] = {
+        "crop_jitter": 0.3,
+        "colour_jitter": 0.15,
+        "roi_context": 0.15,
+        "overlap_scores": True,
+        "jittered_objects": 48,
+        "positive_share": 0.5,
+    }
+    cpu_batch_size = 1
+    smallest_image = 192
     uses_selective_search = False
 
-    def build(self, pretrained: Pretrained) -> Any:
-        network = super().build(pretrained)
+    def build(self, pretrained: Pretrained) -> None:
+        super().build(pretrained)
         self.proposal_network = ProposalNetwork(self.config, self.backbone.channels)
-        return network
 
     def propose(
         self, maps: list[Tensor], batch: Batch, targets: list[Target] | None

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from rcnn_ops.models import tiling
-from rcnn_ops.models.detector import Batch, Target
 from rcnn_ops.models.faster_rcnn import FasterRCNN
+from rcnn_ops.models.preparation import Batch, Target, check_images
 from rcnn_ops.ops.postprocess_detections import Detections
 
 
@@ -29,6 +29,7 @@ class GraphedDetector:
 
     @torch.no_grad()
     def __call__(self, images: Sequence[Tensor]) -> list[Target]:
+        check_images(images, None)
         return tiling.detect_in_views(self._replay, self.model.config, images, None)
 
     def _replay(self, images: Sequence[Tensor], proposals: Sequence[Tensor] | None) -> list[Target]:
@@ -37,9 +38,9 @@ class GraphedDetector:
             graph, pixels, outputs = self._graph_for(batch.pixels.shape, tuple(batch.sizes))
             pixels.copy_(batch.pixels)
             graph.replay()
-        # The next replay overwrites the outputs, and `unpack` copies only the boxes.
+        # The next replay overwrites the outputs, and `unpacked` copies only the boxes.
         found = outputs._replace(scores=outputs.scores.clone(), labels=outputs.labels.clone())
-        return self.model.unpack(batch, found)
+        return batch.unpacked(found)
 
     def _capture(
         self, shape: torch.Size, sizes: tuple[tuple[int, int], ...]

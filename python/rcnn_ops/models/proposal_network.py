@@ -6,7 +6,8 @@ from torch.nn import functional
 
 from rcnn_ops.models import targets as sampling
 from rcnn_ops.models.config import DetectorConfig
-from rcnn_ops.models.detector import Batch, Losses, Target
+from rcnn_ops.models.detector import Losses
+from rcnn_ops.models.preparation import Batch, Target
 from rcnn_ops.ops.anchors import generate_anchors, make_cell_anchors
 from rcnn_ops.ops.decode_boxes import UNIT_WEIGHTS
 from rcnn_ops.ops.generate_proposals import generate_proposals
@@ -20,7 +21,9 @@ class ProposalNetwork(nn.Module):
     def __init__(self, config: DetectorConfig, in_channels: int) -> None:
         super().__init__()
         self.config = config
-        cells = torch.stack([make_cell_anchors(sizes) for sizes in config.anchor_sizes])
+        cells = torch.stack(
+            [make_cell_anchors(sizes, config.anchor_ratios) for sizes in config.anchor_sizes]
+        )
         self.register_buffer("cell_anchors", cells)
         self.hidden = nn.Conv2d(in_channels, config.channels, 3, padding=1)
         self.objectness = nn.Conv2d(config.channels, cells.shape[1], 1)
@@ -28,12 +31,14 @@ class ProposalNetwork(nn.Module):
         for layer in (self.hidden, self.objectness, self.deltas):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.zeros_(layer.get_parameter("bias"))
+        if not config.frozen_norm:  # a backbone that starts from nothing needs larger gradients
+            nn.init.kaiming_normal_(self.hidden.weight)
 
     def forward(
         self, maps: list[Tensor], batch: Batch, targets: list[Target] | None = None
     ) -> tuple[Tensor, Losses]:
         """Proposals `[B, R, 4]`, padded with zeros, and the losses if there are targets."""
-        if self.config.has_pyramid:
+        if self.config.has_feature_pyramid:
             maps = [*maps, maps[-1][..., ::2, ::2].contiguous(memory_format=torch.channels_last)]
         hidden = [self.hidden(x).relu_() for x in maps]
         objectness, deltas = [self.objectness(x) for x in hidden], [self.deltas(x) for x in hidden]

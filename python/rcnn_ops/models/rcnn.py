@@ -13,11 +13,14 @@ from rcnn_ops.models.backbone import (
     create_network,
     fold_batch_norms,
     freeze_early_layers,
+    gives_channels_last,
+    outline_of,
     refusing,
 )
-from rcnn_ops.models.box_head import classification_loss
+from rcnn_ops.models.box_head import classification_loss, detections
 from rcnn_ops.models.config import DetectorConfig
-from rcnn_ops.models.detector import Batch, Detector, Losses, Target
+from rcnn_ops.models.detector import Detector, Losses
+from rcnn_ops.models.preparation import Batch, Target
 from rcnn_ops.models.targets import draw_rois
 from rcnn_ops.ops.postprocess_detections import Detections
 from rcnn_ops.ops.warp_regions import warp_regions
@@ -79,6 +82,8 @@ class RCNN(Detector):
         "nms_threshold": 0.3,
         "search_boxes": 500,
     }
+    fits_linear_layers = True
+    class_layers = ("softmax",)
     has_svms: Tensor
 
     @classmethod
@@ -88,7 +93,19 @@ class RCNN(Detector):
             settings, pretrained
         )
 
-    def build(self, pretrained: Pretrained) -> Any:
+    @classmethod
+    def stored_config(cls, fields: dict[str, Any]) -> DetectorConfig:
+        config = super().stored_config(fields)
+        if "true_feature_axes" not in fields:
+            network = outline_of(config.backbone, out_indices=(-1,))
+            config.true_feature_axes = not gives_channels_last(network)
+        return config
+
+    @property
+    def timm_network(self) -> Any:
+        return self.network.body
+
+    def build(self, pretrained: Pretrained) -> None:
         config = self.config
         if _is_vgg(config.backbone) and config.crop_size != _VGG_CROP:
             raise InputError(f"crop_size is {config.crop_size}, expected {_VGG_CROP} for VGG")
@@ -107,7 +124,6 @@ class RCNN(Detector):
             nn.init.zeros_(layer.weight)
             nn.init.zeros_(layer.bias)
         self.register_buffer("has_svms", torch.tensor(False))
-        return self.network.body
 
     def crops(self, batch: Batch, image: int, boxes: Tensor) -> Tensor:
         height, width = batch.sizes[image]
@@ -136,9 +152,7 @@ class RCNN(Detector):
 
     def losses(self, batch: Batch, targets: list[Target]) -> Losses:
         assert batch.proposals is not None
-        sample = draw_rois(
-            batch.proposals, targets, self.config.rois_per_image, self.config.background_iou
-        )
+        sample = draw_rois(batch.proposals, targets, self.config)
         crops = torch.cat([self.crops(batch, *pair) for pair in enumerate(sample.boxes)])
         logits = self.softmax(self.network(crops)["fc7"]).float().unflatten(0, (len(targets), -1))
         return {"loss_classifier": classification_loss(logits, sample)}
@@ -154,4 +168,4 @@ class RCNN(Detector):
         scores, deltas = (
             torch.cat(parts).unflatten(0, shape) for parts in zip(*chunks, strict=True)
         )
-        return self.postprocess(scores, deltas, batch.proposals, batch)
+        return detections(self.config, scores, deltas, batch.proposals, batch)

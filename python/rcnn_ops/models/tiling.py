@@ -1,4 +1,4 @@
-"""Training on one view of a large image, and detecting in all of them."""
+"""Detecting in every view of a large image."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,42 +6,15 @@ import torch
 from torch import Tensor
 
 from rcnn_ops.models.config import DetectorConfig
-from rcnn_ops.ops.boxes import box_area
+from rcnn_ops.models.preparation import Target
 from rcnn_ops.ops.nms import batched_nms
 from rcnn_ops.tiles import Views
 
-Target = dict[str, Tensor]
 Detect = Callable[[Sequence[Tensor], Sequence[Tensor] | None], list[Target]]
-
-_SHARE_AT_RANDOM = 0.2  # of views, which teach the background; the rest hold an object
-_LEAST_VISIBLE = 0.3  # an object of which a tile shows less is neither object nor background
 
 
 def views_of(image: Tensor, config: DetectorConfig) -> Views:
     return Views(image.shape[-2], image.shape[-1], config.tile_size)
-
-
-def choose_view(views: Views, boxes: Tensor) -> int:
-    if len(views) == 1:
-        return 0
-    if len(boxes) and torch.rand(()) >= _SHARE_AT_RANDOM:
-        return int(views.owners(boxes)[torch.randint(len(boxes), ())])
-    return int(torch.randint(len(views), ()))
-
-
-def target_in_view(views: Views, view: int, target: Target) -> Target:
-    if len(views) == 1:
-        return target
-    boxes = target["boxes"]
-    window = boxes.new_tensor(views.windows[view])
-    clipped = boxes.clamp(window[:2].repeat(2), window[2:].repeat(2))
-    visible = box_area(clipped) / box_area(boxes)
-    kept = views.may_report(0, boxes) if view == 0 else visible > 0
-    return {
-        "boxes": (clipped - views.origin(view, boxes))[kept],
-        "labels": target["labels"][kept],
-        "iscrowd": (target["iscrowd"] | (visible < _LEAST_VISIBLE))[kept],
-    }
 
 
 def detect_in_views(
@@ -64,9 +37,15 @@ def detect_in_views(
                 found = _rows(found, views.may_report(view, found["boxes"]))
             parts.append(found)
         found = {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
-        kept = batched_nms(found["boxes"], found["scores"], found["labels"], config.nms_threshold)
-        merged.append(_rows(found, kept[: config.max_detections]))
+        merged.append(merge(found, config))
     return merged
+
+
+def merge(found: Target, config: DetectorConfig) -> Target:
+    """Of the detections of all views together."""
+    groups = torch.zeros_like(found["labels"]) if config.disjoint_objects else found["labels"]
+    limits = config.nms_threshold, config.max_detections
+    return _rows(found, batched_nms(found["boxes"], found["scores"], groups, *limits))
 
 
 def _rows(found: Target, chosen: Tensor) -> Target:
