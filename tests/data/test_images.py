@@ -1,5 +1,4 @@
 import itertools
-import json
 import struct
 import zlib
 
@@ -9,7 +8,7 @@ import torch
 from PIL import Image
 
 from labelled_folders import voc_text, write
-from rcnn_ops.data import digits, find_photos, proposals, read_dataset, read_image
+from rcnn_ops.data import find_photos, proposals, read_dataset, read_image
 from rcnn_ops.data.examples import load_example, shuffled_keys
 
 GREY = np.arange(240, dtype=np.uint8).reshape(12, 20)
@@ -107,13 +106,3 @@ def test_the_order_of_images_resumes_where_it_stopped():
     assert list(itertools.islice(shuffled_keys(7, True, 1, 9), 12)) == whole[9:]
     assert sorted(index for index, _ in whole[7:14]) == [*range(7)]
     assert whole[:7] != whole[7:14]
-
-
-def test_digit_boxes_hold_all_the_ink(tmp_path):
-    digits.write_sheets(tmp_path, 1, 1)
-    ink = read_image(tmp_path / "test/test-0.png")[0] < 200
-    for annotation in json.loads((tmp_path / "test.json").read_text())["annotations"]:
-        x, y, width, height = annotation["bbox"]
-        assert ink[y : y + height, x : x + width].float().mean() > 0.2
-        ink[y : y + height, x : x + width] = False
-    assert not ink.any()

@@ -1,5 +1,6 @@
 import json
 import sys
+from importlib import metadata
 
 import pytest
 import torch
@@ -7,11 +8,12 @@ import torchvision
 from PIL import Image
 
 from labelled_folders import OBJECTS, write_coco, write_images
-from rcnn_ops import engine
+from rcnn_ops import cli, engine
 from rcnn_ops.choices import MODEL_KINDS
-from rcnn_ops.engine import evaluation
+from rcnn_ops.engine import devices, evaluation
+from rcnn_ops.errors import InputError
 from rcnn_ops.models import MODELS, FasterRCNN
-from scenes import command
+from scenes import command, pairs, tiny_model, write_scenes
 
 
 def test_train_evaluate_detect(tmp_path, capsys):
@@ -34,7 +36,8 @@ def test_train_evaluate_detect(tmp_path, capsys):
     scores = json.loads(capsys.readouterr().out)
     assert all(0 <= scores[key] <= 1 for key in ("AP", "AP50", "AP75"))
     assert list(scores["classes"]) == ["_$\\frac{$", "dög"]
-    assert (run / "precision-recall.png").exists()
+    for name in ("precision-recall.png", "confusion.png", "worst-images/worst-1.jpg"):
+        assert (run / name).exists()
 
     write_images(tmp_path / "more")
     command("detect", run, data / "one.jpg", tmp_path / "more", "--out", out, "--threshold=0")
@@ -57,7 +60,7 @@ def test_classes_are_matched_by_name(photos, monkeypatch, caplog):
         labels = torch.tensor([1, 2][: len(boxes)]).long()
         return {"boxes": boxes, "labels": labels, "scores": torch.ones(len(boxes))}
 
-    monkeypatch.setattr(evaluation, "_detect", perfect_for_dogs)
+    monkeypatch.setattr(evaluation, "detections_in", perfect_for_dogs)
     scores = engine.evaluate(FasterRCNN(["dög", "fox"], False, backbone="test_resnet"), photos)
     assert {name: own["AP"] for name, own in scores["classes"].items()} == pytest.approx(
         {"cat": 0, "dög": 1}
@@ -83,12 +86,44 @@ def test_detect_offers_torchvisions_model_by_name(photos, tmp_path, monkeypatch)
     assert first["category_name"] == names[first["category_id"]]
 
 
-def test_demo(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "rcnn-ops-demo").mkdir()
-    command("demo", "--minutes=0.02")
-    assert "AP50" in capsys.readouterr().out
-    assert Image.open(tmp_path / "rcnn-ops-demo-2/digits.png").size == (420, 594)
+def test_version_and_examples(capsys):
+    with pytest.raises(SystemExit):
+        command("--version")
+    assert capsys.readouterr().out == f"rcnn-ops {metadata.version('rcnn_ops')}\n"
+    for name in ("info", "demo", "train", "evaluate", "detect", "export"):
+        with pytest.raises(SystemExit):
+            command(name, "--help")
+        examples = capsys.readouterr().out.partition("\nexample")[2].splitlines()[1:]
+        assert examples
+        for example in examples:
+            assert cli._parser().parse_args(example.split()[1:]).command.__name__ == name
+
+
+def test_a_number_is_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert devices.choose_device("0") == torch.device("cuda", 0)
+    assert devices.choose_device(1) == torch.device("cuda", 1)
+    with pytest.raises(InputError, match="one of 2 GPUs"):
+        devices.choose_device("2")
+
+
+def test_detect_needs_no_out_and_takes_sizes(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_scenes(tmp_path, pairs(1), (300, 100)))
+    engine.save(tiny_model(max_size=128), "run")
+    shapes, original = [], FasterRCNN.detect
+
+    def detect(model, batch):
+        shapes.extend(batch.sizes)
+        return original(model, batch)
+
+    monkeypatch.setattr(FasterRCNN, "detect", detect)
+    command("detect", "run", ".", "--image-size=150")
+    command("detect", "run", ".", "--tile=100")
+    assert shapes == [(100, 300), (42, 128), *[(64, 64)] * 4]
+    assert [path.parent.name for path in sorted(tmp_path.glob("*/1.png"))] == [
+        "rcnn-ops-detect",
+        "rcnn-ops-detect-2",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +136,10 @@ def test_demo(tmp_path, monkeypatch, capsys):
         ("train photos --out run --device cuda:9", "device is 'cuda:9'"),
         ("train photos --out run --search-boxes -1", "search_boxes is -1, expected at least 1"),
         ("train photos --out run --max-detections 0", "max_detections is 0, expected from 1"),
-        ("train photos --out run --tile-size 5", "tile_size is 5, expected 0, or at least 32"),
+        ("train photos --out run --tile 5", "tile_size is 5, expected 0, or at least 32"),
+        ("train --out run", "train needs DATA"),
+        ("train --resume run", "run holds no training run"),
+        ("train photos --out run --from photos", "photos holds no trained model"),
         ("evaluate photos photos", "photos holds no trained model"),
     ],
 )

@@ -9,7 +9,8 @@ import torch
 from matplotlib import font_manager
 
 from rcnn_ops import engine
-from rcnn_ops.engine import classes, plots, text
+from rcnn_ops.engine import classes, text
+from rcnn_ops.engine.pictures import draw_detections
 from scenes import answer_with_squares, command, pairs, tiny_model, write_scenes
 
 
@@ -23,7 +24,7 @@ def test_captions_differ(names):
             "labels": torch.tensor([label]),
             "scores": torch.ones(1),
         }
-        pictures.append(plots.draw_detections(torch.zeros(3, 60, 99).byte(), found, class_names, 0))
+        pictures.append(draw_detections(torch.zeros(3, 60, 99).byte(), found, class_names, 0))
     assert pictures[0].tobytes() != pictures[1].tobytes()
 
 

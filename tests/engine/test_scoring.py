@@ -32,7 +32,7 @@ def trained_on(monkeypatch):
     """The numbers of the images that training is given, in steps that do nothing."""
     numbers = set()
 
-    def record(model, runner, optimizer, examples, paths, step):
+    def record(model, runner, optimizer, examples, paths, *_):
         numbers.update(int(path.stem) for path in paths)
         return {"loss": 1.0}
 
@@ -143,7 +143,7 @@ def test_pycocotools_scores_the_results_as_evaluate_does(seed, tmp_path, monkeyp
             "scores": torch.tensor(random.random(len(found)).round(1)).float(),
         }
 
-    monkeypatch.setattr(evaluation, "_detect", roughly_right)
+    monkeypatch.setattr(evaluation, "detections_in", roughly_right)
     scores = engine.evaluate(tiny_model(names[::-1]), data, results=tmp_path / "results.json")
     peer = pycocotools_scores(data / "labels.json", tmp_path / "results.json")
     assert 0.1 < peer["AP"] < 0.9

@@ -9,7 +9,7 @@ import torch
 from rcnn_ops import engine
 from rcnn_ops.data import Dataset, LabelledImage
 from rcnn_ops.engine import rcnn_stages, sizing
-from rcnn_ops.models import RCNN, FasterRCNN, tiling
+from rcnn_ops.models import RCNN, FasterRCNN, augmentation
 from rcnn_ops.tiles import Views
 from scenes import TINY, answer_with_squares, tiny_model, write_scenes
 
@@ -71,7 +71,7 @@ def test_an_object_that_a_tile_barely_shows_is_not_background():
     views = Views(100, 175, 100)
     boxes = torch.tensor([[80.0, 0, 90, 9], [70, 0, 90, 9], [60, 0, 77, 9], [0, 0, 9, 9]])
     target = {"boxes": boxes, "labels": torch.arange(4), "iscrowd": torch.zeros(4, dtype=bool)}
-    own = tiling.target_in_view(views, 2, target)
+    own = augmentation.target_in(views.windows[2], target)
     assert own["boxes"].tolist() == [[5, 0, 15, 9], [0, 0, 15, 9], [0, 0, 2, 9]]
     assert own["iscrowd"].tolist() == [False, False, True]
 

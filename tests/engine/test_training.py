@@ -11,8 +11,7 @@ from safetensors.torch import save_file
 
 from native_builds import run
 from rcnn_ops import engine
-from rcnn_ops.data import digits
-from rcnn_ops.engine import demo, optimisation, rcnn_stages
+from rcnn_ops.engine import optimisation, rcnn_stages
 from rcnn_ops.engine.run_folder import RunFolder
 from rcnn_ops.errors import InputError
 from scenes import TINY
@@ -25,19 +24,8 @@ def log_of(folder):
     return RunFolder(folder).read_log()
 
 
-@pytest.mark.parametrize("model", demo.SETTINGS)
-def test_learns_to_read_digits(model, tmp_path):
-    digits.write_sheets(tmp_path / "sheets", train=12, test=3)
-    settings = demo.SETTINGS[model] | {"scale_jitter": 0}
-    engine.train(tmp_path / "sheets", tmp_path / "run", model=model, epochs=15, **settings)
-    assert engine.evaluate(engine.load(tmp_path / "run"), tmp_path / "sheets")["AP50"] > 0.5
-    files = {"model.json", "model.safetensors", "run.json", "log.jsonl", "losses.png"}
-    assert {path.name for path in (tmp_path / "run").iterdir()} == files
-
-
 @pytest.mark.parametrize(("pretrained", "share"), [(True, 0.04), (False, 1)])
-def test_only_pretrained_layers_learn_slowly(pretrained, share, tmp_path, monkeypatch):
-    digits.write_sheets(tmp_path / "sheets", train=2, test=1)
+def test_only_pretrained_layers_learn_slowly(pretrained, share, photos, tmp_path, monkeypatch):
     save_file(timm.create_model("test_resnet").state_dict(), weights := tmp_path / "a.safetensors")
     settings = TINY | {"pretrained": pretrained and weights, "frozen_norm": not pretrained}
     rates = []
@@ -47,7 +35,7 @@ def test_only_pretrained_layers_learn_slowly(pretrained, share, tmp_path, monkey
         return {"loss": 1.0}
 
     monkeypatch.setattr(optimisation, "_take_step", record)
-    engine.train(tmp_path / "sheets", tmp_path / "run", epochs=1, **settings)
+    engine.train(photos, tmp_path / "run", epochs=1, **settings)
     assert rates[0] / rates[1] == pytest.approx(share)
 
 
@@ -109,7 +97,11 @@ def test_never_overwrites(photos, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="another run, whose epochs is 1, not 2"):
         engine.train(photos, tmp_path / "run", epochs=2, **TINY)
     folder = RunFolder(tmp_path / "busy")
-    with folder.claimed({}), pytest.raises(InputError, match="another process"), folder.claimed({}):
+    with (
+        folder.claimed({}, {}),
+        pytest.raises(InputError, match="another process"),
+        folder.claimed({}, {}),
+    ):
         pass
     (photos / "one.xml").rename(tmp_path / "one.xml")
     with pytest.raises(InputError, match="another run, whose data is 3 images"):

@@ -26,6 +26,8 @@ SUFFIXES = (
 )
 """Of files that look like photos. Those that Pillow cannot read are named, not passed over."""
 
+_HAS_FLOATS = "the image's pixels are floats, expected 8 or 16 bits"
+
 
 def list_files(root: Path) -> list[Path]:
     """Sorted, through links, and without hidden files or the ones that macOS adds to archives."""
@@ -46,7 +48,7 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         with Image.open(path) as image:
             if image.mode == "F":
-                raise ValueError("its pixels are floats, expected 8 or 16 bits")
+                raise ValueError(_HAS_FLOATS)
             yield image
     except Exception as error:  # on damaged files, Pillow's decoders raise errors of every kind
         raise InputError(f"{path}: cannot read this image: {error}") from error
@@ -137,15 +139,20 @@ def read_image(path: str | Path, *, upright: bool = True, least_side: int | None
             image.draft(None, (least_side, least_side))
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits, not scale them
-            image = Image.fromarray(_to_8_bits(np.asarray(image)))
-        elif is_deep_colour:
+        if is_deep_colour:
             pixels = np.array(image)
             deep = pixels.astype(np.uint16) << 8 | _low_bytes(Path(path), upright)
             pixels[..., :3] = _to_8_bits(deep[..., :3])
             image = Image.fromarray(pixels)
-        if image.has_transparency_data:
-            image = Image.alpha_composite(
-                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-            )
-        return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
+        return pixels_of(image)
+
+
+def pixels_of(image: Image.Image) -> Tensor:
+    """As `read_image` gives them, but not turned."""
+    if image.mode == "F":
+        raise InputError(_HAS_FLOATS)
+    if image.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits, not scale them
+        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)

@@ -14,7 +14,7 @@ from rcnn_ops.data.dataset import LabelledImage
 from rcnn_ops.data.images import read_image
 from rcnn_ops.files import Dispensable, written_atomically
 
-_SEARCH_VERSION = 2  # goes up when the search's results change
+_SEARCH_VERSION = 3  # goes up when the search's results change
 _MOST_IN_MEMORY = 5000  # images whose proposals, of about 32 KB, are kept where the disk refuses
 
 _writing = Dispensable("the cache of proposals")

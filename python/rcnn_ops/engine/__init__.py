@@ -3,6 +3,9 @@
 from rcnn_ops.engine.checkpoint import load, save
 from rcnn_ops.engine.detection import detect
 from rcnn_ops.engine.evaluation import evaluate
-from rcnn_ops.engine.training import train
+from rcnn_ops.engine.onnx_export import export
+from rcnn_ops.engine.prediction import predict
+from rcnn_ops.engine.reading import as_text
+from rcnn_ops.engine.training import resume, train
 
-__all__ = ["detect", "evaluate", "load", "save", "train"]
+__all__ = ["as_text", "detect", "evaluate", "export", "load", "predict", "resume", "save", "train"]

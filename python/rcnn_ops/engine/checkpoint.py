@@ -7,14 +7,14 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
 from torchvision.models import detection
 
 from rcnn_ops.engine import unseen
 from rcnn_ops.engine.devices import choose_device
 from rcnn_ops.engine.storage import read_json, read_notes, read_tensors, write_json, write_tensors
 from rcnn_ops.errors import InputError
-from rcnn_ops.models import MODELS, RCNN, Detector, DetectorConfig, FasterRCNN, torchvision_weights
-from rcnn_ops.models.backbone import gives_channels_last, outline_of
+from rcnn_ops.models import MODELS, Detector, DetectorConfig, FasterRCNN, torchvision_weights
 
 logger = logging.getLogger(__name__)
 
@@ -40,14 +40,11 @@ def read_description(folder: Path) -> tuple[str, DetectorConfig]:
                 f"{folder} has format version {description['format_version']}, and this rcnn_ops "
                 f"reads version {FORMAT_VERSION}; upgrade it"
             )
-        kind, fields = MODELS[description["model"]].kind, description["config"]
-        config = DetectorConfig(**MODELS[kind].with_defaults(fields, False))
+        return description["model"], MODELS[description["model"]].stored_config(
+            description["config"]
+        )
     except (KeyError, TypeError) as error:
         raise InputError(f"{folder / CONFIG} does not describe its weights: {error!r}") from error
-    if kind == RCNN.kind and "true_feature_axes" not in fields:
-        network = outline_of(config.backbone, out_indices=(-1,))
-        config.true_feature_axes = not gives_channels_last(network)
-    return kind, config
 
 
 def notes_of(model: Detector) -> dict[str, str]:
@@ -65,15 +62,15 @@ def trained_on(weights: Path) -> frozenset[str]:
     return frozenset()
 
 
-def save(model: Detector, folder: str | Path) -> None:
-    """Writes a checkpoint, or new weights into one of the same model."""
+def save(model: Detector, folder: str | Path, weights: dict[str, Tensor] | None = None) -> None:
+    """Writes a checkpoint, or new weights into one of the same model: its own, or `weights`."""
     folder, description = Path(folder), describe(model.kind, model.config)
     # Two files cannot be replaced at once, so the description is never replaced at all.
     if not (folder / CONFIG).exists():
         write_json(folder / CONFIG, description)
     elif describe(*read_description(folder)) != description:
         raise InputError(f"{folder} holds a different model; choose another folder")
-    write_tensors(folder / WEIGHTS, model.state_dict(), notes_of(model))
+    write_tensors(folder / WEIGHTS, weights or model.state_dict(), notes_of(model))
 
 
 def _torchvision_model() -> Detector:
@@ -105,16 +102,27 @@ def load(
     precision: str = "auto",
     *,
     max_detections: int | None = None,
+    min_size: int | None = None,
+    tile_size: int | None = None,
 ) -> Detector:
     """The detector in a folder, ready to detect. Loading runs no stored code and downloads nothing.
 
     The name "fasterrcnn_resnet50_fpn" instead fetches torchvision's COCO weights.
-    `max_detections` replaces the stored limit for an image, and raises those on proposals to suit.
+
+    Args:
+        max_detections: replaces the stored limit for an image, and raises those on proposals.
+        min_size: the shorter side to which images or tiles are resized. The longer follows it.
+        tile_size: the side of the tiles into which larger images are cut, or 0 for none.
     """
     by_name = str(run) == torchvision_weights.NAME and not Path(run).exists()
     model = _torchvision_model() if by_name else _stored_model(Path(run))
     model.precision = precision
-    if max_detections is not None:
-        for name, value in model.config.limits_for(max_detections).items():
-            setattr(model.config, name, value)
+    config = model.config
+    changes = {} if max_detections is None else config.limits_for(max_detections)
+    if min_size is not None:
+        max_size = round(config.max_size * min_size / config.min_size)
+        changes |= {"min_size": min_size, "max_size": max_size, "enlarge": True}
+    if tile_size is not None:
+        changes["tile_size"] = tile_size
+    config.change(changes)
     return model.to(choose_device(device)).eval()

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +22,21 @@ def translation(names: Sequence[str], others: Sequence[str]) -> NDArray[np.int64
     return np.array([0, *(exact.get(x) or loose.get(class_key(x), 0) for x in names)], np.int64)
 
 
+def with_known_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
+    """The dataset with a model's labels, and without the objects of other classes."""
+    labels, images = translation(dataset.class_names, names), []
+    for image in dataset.images:
+        own = labels[image.labels]
+        rows: dict[str, Any] = {
+            key: x[own > 0] for key, x in vars(image).items() if isinstance(x, np.ndarray)
+        }
+        rows["labels"] = own[own > 0]
+        images.append(dataclasses.replace(image, **rows))
+    return dataclasses.replace(dataset, images=images, class_names=list(names))
+
+
 def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset | None:
     """The dataset with a model's labels, or None if it has objects of another class."""
-    labels = translation(dataset.class_names, names)
-    images = [dataclasses.replace(one, labels=labels[one.labels]) for one in dataset.images]
-    if not all(image.labels.all() for image in images):
-        return None
-    return dataclasses.replace(dataset, images=images, class_names=list(names))
+    known = with_known_classes(dataset, names)
+    pairs = zip(known.images, dataset.images, strict=True)
+    return known if all(len(new.labels) == len(old.labels) for new, old in pairs) else None

@@ -1,22 +1,25 @@
-"""Runs a detector on photos, and writes pictures and results."""
+"""Runs a detector on photos and videos, and writes annotated copies and the results."""
 
 import contextlib
 import hashlib
 import json
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
-from rcnn_ops.data import find_photos, read_image
-from rcnn_ops.engine import checkpoint, metrics, plots, storage
+from rcnn_ops.data import read_image, videos
+from rcnn_ops.engine import checkpoint, metrics, storage
+from rcnn_ops.engine.detection_files import copy_paths, find_inputs, numbered_folders
 from rcnn_ops.engine.image_ids import ImageId, ids_of_files
 from rcnn_ops.engine.interrupts import terminating_as_interrupt
-from rcnn_ops.engine.text import plain, report_skipped
+from rcnn_ops.engine.pictures import draw_detections
+from rcnn_ops.engine.prediction import all_detections, check_threshold, is_at_limit
+from rcnn_ops.engine.text import plain
 from rcnn_ops.errors import InputError
 from rcnn_ops.files import Dispensable, written_atomically
 from rcnn_ops.models import Detector
@@ -26,57 +29,25 @@ logger = logging.getLogger(__name__)
 Rows = list[dict[str, Any]]
 
 RESULTS = "detections.json"
-_LONGEST_NAME = 255  # bytes, on Linux's file systems
-
-
-def _find_images(paths: Sequence[Path], out: Path) -> list[Path]:
-    images, skipped = [], []
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} does not exist")
-        photos, unread = find_photos(path)
-        if path.resolve() in out.resolve().parents:  # what is in `out` are pictures, not photos
-            inside = path / out.resolve().relative_to(path.resolve())
-            photos = [photo for photo in photos if inside not in photo.parents]
-        if not photos and not unread:
-            raise InputError(f"{path} holds no images")
-        images += photos
-        skipped += unread
-    if not images:
-        raise InputError("no photo can be read: " + "; ".join(plain(str(one)) for one in skipped))
-    report_skipped(skipped)
-    return list(dict.fromkeys(images))
-
-
-def _picture_paths(images: list[Path], out: Path) -> list[Path]:
-    """A different file for each image, even if their names are the same."""
-    pictures: dict[str, Path] = {}
-    for index, image in enumerate(images, 1):
-        ending = ".jpg" if image.suffix.lower() in (".jpg", ".jpeg") else ".png"
-        while True:
-            stem = image.stem
-            while len(os.fsencode(stem + ending)) > _LONGEST_NAME:
-                stem = stem[:-1]
-            name = stem + ending
-            if name.casefold() not in pictures:  # some file systems ignore the case
-                break
-            ending = f"-{index}{ending}"
-        pictures[name.casefold()] = out / name
-    return list(pictures.values())
+DEFAULT_OUT = "rcnn-ops-detect"
 
 
 class _Journal:
     """A hidden file that marks `out` as one job's, with a line of results for each photo done."""
 
-    def __init__(self, out: Path, model: Detector, paths: list[Path], threshold: float) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._writing = Dispensable("a record from which to resume")
+
+    @staticmethod
+    def name_for(model: Detector, paths: list[Path], threshold: float) -> str:
         description = checkpoint.describe(model.kind, model.config)
         job = hashlib.sha256(
             json.dumps([description, model.precision, threshold, [*map(str, paths)]]).encode()
         )
         for tensor in model.state_dict().values():
             job.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes())
-        self.path = out / f".unfinished-{job.hexdigest()[:16]}.jsonl"
-        self._writing = Dispensable("a record from which to resume")
+        return f".unfinished-{job.hexdigest()[:16]}.jsonl"
 
     def read(self) -> dict[str, Rows]:
         """By the photos' `stamp`."""
@@ -98,59 +69,88 @@ class _Journal:
         return f"{photo} {status.st_size} {status.st_mtime_ns}"
 
 
-def _detect_one(
-    model: Detector, path: Path, image_id: ImageId, picture: Path, threshold: float
-) -> Rows:
-    config, pixels = model.config, read_image(path)
-    (found,) = model.eval()([pixels])
-    if (found["scores"] >= threshold).sum() >= config.max_detections:
-        logger.warning(
-            "%s may hold more than the %d objects found; see --max-detections",
-            plain(str(path)),
-            config.max_detections,
-        )
-    drawn = plots.draw_detections(pixels, found, config.class_names, threshold)
-    with written_atomically(picture) as temporary:
-        drawn.save(temporary, quality=90)
+def _rows(model: Detector, found: dict[str, Tensor], image_id: ImageId, path: Path) -> Rows:
     return [
         {
             "image_id": image_id,
-            "category_id": config.category_ids[label - 1],
+            "category_id": model.config.category_ids[label - 1],
             "bbox": [round(value, 2) for value in box],
             "score": round(score, 5),
             "file_name": str(path),
-            "category_name": config.class_names[label - 1],
+            "category_name": model.config.class_names[label - 1],
         }
         for box, label, score in metrics.coco_rows(found)
     ]
 
 
-@torch.no_grad()
+def _warn_of_limit(model: Detector, path: Path) -> None:
+    logger.warning(
+        "%s may hold more than the %d objects found; see --max-detections",
+        plain(str(path)),
+        model.config.max_detections,
+    )
+
+
+def _detect_in_photo(
+    model: Detector, path: Path, image_id: ImageId, copy: Path, threshold: float, rows: Rows
+) -> None:
+    pixels = read_image(path)
+    found = all_detections(model, pixels)
+    if is_at_limit(model, found, threshold):
+        _warn_of_limit(model, path)
+    with written_atomically(copy) as temporary:
+        draw_detections(pixels, found, model.config.class_names, threshold).save(
+            temporary, quality=90
+        )
+    rows += _rows(model, found, image_id, path)
+
+
+def _detect_in_video(
+    model: Detector, path: Path, image_id: ImageId, copy: Path, threshold: float, rows: Rows
+) -> None:
+    """Adds to `rows` frame by frame. Low scores are left out: an hour has 100,000 frames."""
+    was_at_limit = False
+    with videos.Video(path) as video, videos.written_video(copy, video.rate) as add_frame:
+        frames = tqdm(video, "Frames", video.stated_length or None, leave=False, disable=None)
+        for frame, pixels in enumerate(frames):
+            found = all_detections(model, pixels)
+            was_at_limit |= is_at_limit(model, found, threshold)
+            found = {key: value[found["scores"] >= threshold] for key, value in found.items()}
+            add_frame(draw_detections(pixels, found, model.config.class_names, threshold))
+            rows += [x | {"frame": frame} for x in _rows(model, found, f"{image_id}:{frame}", path)]
+    if was_at_limit:
+        _warn_of_limit(model, path)
+
+
 def detect(
     model: Detector,
     images: str | Path | Sequence[str | Path],
-    out: str | Path,
+    out: str | Path | None = None,
     *,
     threshold: float = 0.5,
 ) -> Rows:
-    """Writes an annotated picture of each image, and all results to detections.json, in `out`.
+    """Writes an annotated copy of each photo and video, and all results to detections.json.
 
     If it is stopped, it writes the results so far, and the same call goes on from there.
 
     Args:
         images: files, or folders to search. Those that cannot be read are named and skipped.
-        threshold: the least score that is drawn. The results hold every detection.
+        out: the folder to write to; by default a new one here.
+        threshold: the least score that is drawn. A photo's results hold every detection.
 
     Returns:
         COCO-format results, each with its `file_name` and `category_name` too. `image_id` is the
         file's number if its stem is one, or else that stem; files that would share an id get their
-        paths. Boxes are for the image after its EXIF rotation.
+        paths. A video's have a `frame`, from 0, which also ends their id. Boxes are for the image
+        after its EXIF rotation.
     """
-    if not 0 <= threshold <= 1:
-        raise InputError(f"threshold is {threshold}, expected from 0 to 1")
-    out, given = Path(out), [images] if isinstance(images, (str, Path)) else images
-    paths = _find_images([Path(one) for one in given], out)
-    pictures, journal = _picture_paths(paths, out), _Journal(out, model, paths, threshold)
+    check_threshold(threshold)
+    given = [images] if isinstance(images, (str, Path)) else images
+    folders = [Path(out)] if out else numbered_folders(DEFAULT_OUT)
+    paths = find_inputs([Path(one) for one in given], folders)
+    name = _Journal.name_for(model, paths, threshold)
+    out = next((folder for folder in folders if (folder / name).exists()), folders[-1])
+    pictures, journal = copy_paths(paths, out), _Journal(out / name)
     if not journal.path.exists():
         for path in (*pictures, out / RESULTS):
             if path.exists():
@@ -160,30 +160,39 @@ def detect(
             stale.unlink()
         journal.path.touch()
 
-    done, by_photo = journal.read(), []
+    done, finished = journal.read(), 0
+    results: Rows = []
     work = zip(paths, ids_of_files(paths), pictures, strict=True)
     try:
         with terminating_as_interrupt():
             for path, image_id, picture in tqdm(
                 work, "Detecting", len(paths), leave=False, disable=None
             ):
-                stamp = journal.stamp(path)
-                if stamp not in done or not picture.exists():
-                    done[stamp] = _detect_one(model, path, image_id, picture, threshold)
-                    journal.add(stamp, done[stamp])
-                by_photo.append(done[stamp])
+                stamp, start = journal.stamp(path), len(results)
+                if stamp in done and picture.exists():
+                    results += done[stamp]
+                else:
+                    detect_in = _detect_in_video if videos.is_video(path) else _detect_in_photo
+                    detect_in(model, path, image_id, picture, threshold, results)
+                    journal.add(stamp, results[start:])
+                finished += 1
     except BaseException:
         with Dispensable(RESULTS):
-            if by_photo:
-                storage.write_json(out / RESULTS, [row for rows in by_photo for row in rows])
+            if finished or results:
+                storage.write_json(out / RESULTS, results)
                 logger.warning(
-                    "%s has the results of %d photos of %d; repeat the command for the rest",
+                    "%s has the results of %d files of %d; repeat the command for the rest",
                     out / RESULTS,
-                    len(by_photo),
+                    finished,
                     len(paths),
                 )
         raise
-    results = [row for rows in by_photo for row in rows]
     storage.write_json(out / RESULTS, results)
     journal.path.unlink()
+    logger.info(
+        "The pictures and %s, with %s results, are in %s",
+        RESULTS,
+        f"{len(results):,}",
+        plain(str(out)),
+    )
     return results

@@ -1,6 +1,7 @@
 """The device to work on, and the other processes that train beside this one."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator
 
@@ -11,10 +12,13 @@ from rcnn_ops.errors import InputError
 
 
 def choose_device(name: str | None) -> torch.device:
+    """A number is that GPU."""
+    if str(name).isdecimal():
+        name = f"cuda:{name}"
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError as error:
-        raise InputError(f"device is {name!r}, expected cpu, cuda or cuda:N") from error
+        raise InputError(f"device is {name!r}, expected cpu, cuda or one GPU's number") from error
     if device.type != "cpu" and not (
         device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()
     ):
@@ -34,9 +38,14 @@ def process_group(device: torch.device) -> Iterator[torch.device]:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    logger = logging.getLogger("rcnn_ops")
+    level = logger.level
+    if distributed.get_rank() > 0:  # the first says it all
+        logger.setLevel(logging.ERROR)
     try:
         yield device
     finally:
+        logger.setLevel(level)
         distributed.destroy_process_group()
 
 
@@ -56,3 +65,11 @@ def agree(device: torch.device, *values: float) -> list[float]:
     shared = torch.tensor(values, dtype=torch.float64, device=device)
     distributed.all_reduce(shared, distributed.ReduceOp.MAX)
     return shared.tolist()
+
+
+def share_weights(model: torch.nn.Module) -> None:
+    """Gives every process those of the first."""
+    for tensor in model.state_dict().values() if distributed.is_initialized() else ():
+        shared = tensor.contiguous()
+        distributed.broadcast(shared, 0)
+        tensor.copy_(shared)

@@ -11,46 +11,20 @@ from tqdm import tqdm
 
 from rcnn_ops.data import Dataset, LabelledImage, read_dataset
 from rcnn_ops.data.examples import load_example
-from rcnn_ops.engine import classes, metrics, plots, storage, unseen
-from rcnn_ops.engine.image_ids import ImageId, ids_of_dataset
+from rcnn_ops.engine import classes, metrics, storage, unseen
+from rcnn_ops.engine.image_ids import ids_of_dataset
+from rcnn_ops.engine.prediction import all_detections
+from rcnn_ops.engine.report import Report
 from rcnn_ops.engine.text import report_dataset
 from rcnn_ops.errors import InputError
-from rcnn_ops.files import Dispensable
 from rcnn_ops.models import Detector
 
 logger = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass
-class Evaluation:
-    """The scores, and what their files are made from, so that no failed write loses them."""
-
-    dataset: Dataset
-    image_ids: list[ImageId]
-    detections: list[metrics.Found]
-    curves: dict[int, metrics.Curve]
-    scores: dict[str, Any]
-
-    def plot(self, path: str | Path) -> None:
-        plots.plot_precision_recall(self.curves, self.dataset.class_names, Path(path))
-
-    def write_results(self, path: str | Path) -> None:
-        category_ids = self.dataset.category_ids
-        rows = [
-            {"image_id": image_id, "category_id": category_ids[label - 1], "bbox": box, "score": x}
-            for image_id, found in zip(self.image_ids, self.detections, strict=True)
-            for box, label, x in metrics.coco_rows(found)
-        ]
-        storage.write_json(Path(path), rows)
-
-
-@torch.no_grad()
-def _detect(model: Detector, image: LabelledImage) -> metrics.Found:
+def detections_in(model: Detector, image: LabelledImage) -> metrics.Found:
     pixels, _, proposals = load_example(image, model.search_boxes, model.config.tile_size)
-    (found,) = model.eval()(
-        [pixels], proposals=[proposals] if model.uses_selective_search else None
-    )
-    return {key: value.cpu() for key, value in found.items()}
+    return all_detections(model, pixels, proposals if model.uses_selective_search else None)
 
 
 def score(
@@ -127,7 +101,7 @@ def assess(
     split: str | None = None,
     labels: str | None = None,
     results: str | Path | None = None,
-) -> Evaluation:
+) -> Report:
     """All of `evaluate` but the writing."""
     if results:
         _check_results_file(Path(results))
@@ -163,7 +137,7 @@ def assess(
 
     detections = []
     for image in tqdm(dataset.images, "Evaluating", leave=False, disable=None):
-        found = _detect(model, image)
+        found = detections_in(model, image)
         found["labels"] = translation[found["labels"]]
         detections.append({key: value[found["labels"] > 0] for key, value in found.items()})
     scores, curves = score(dataset, detections)
@@ -176,7 +150,7 @@ def assess(
     }
     if results:
         scores["image_ids"] = image_ids
-    return Evaluation(dataset, image_ids, detections, curves, scores)
+    return Report(dataset, image_ids, detections, curves, scores)
 
 
 def evaluate(
@@ -187,22 +161,24 @@ def evaluate(
     labels: str | None = None,
     plot: str | Path | None = None,
     results: str | Path | None = None,
+    out: str | Path | None = None,
 ) -> dict[str, Any]:
     """COCO's `AP`, `AP50`, `AP75` and AP by size, VOC's mAP at IoU 0.5, and both by class.
 
-    Classes are matched by name; one that the model lacks scores 0.
+    Also the `best_threshold` on scores, with its `F1`, `precision`, `recall`, `confusion` and
+    `worst_images`. Classes are matched by name; one that the model lacks scores 0. The scores are
+    returned even if a picture cannot be written.
 
     Args:
         split: by default "test" or "val", or else everything, less the images that the model was
             trained on. A split that is named, or "all", is scored whole.
-        plot: a file for the precision-recall curves. The scores are returned even if it fails.
+        plot: a file for the precision-recall curves.
         results: a file for the detections in COCO's results format, with the dataset's own ids.
             The scores then list the `image_ids` that they are for.
+        out: a folder for those curves, the confusion matrix and pictures of the worst images.
     """
-    evaluation = assess(model, data, split, labels, results)
+    report = assess(model, data, split, labels, results)
     if results:
-        evaluation.write_results(results)
-    if plot:
-        with Dispensable("the precision-recall curves"):
-            evaluation.plot(plot)
-    return evaluation.scores
+        report.write_results(results)
+    report.draw(out, plot)
+    return report.scores

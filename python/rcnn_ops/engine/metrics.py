@@ -17,6 +17,10 @@ Found = dict[str, Tensor]
 """One image's `boxes`, `labels` and `scores`."""
 Table = dict[str, NDArray[Any]]
 
+LEAST_IOU = 0.5
+WRONG, UNCOUNTED = -1, -2
+"""A detection of no object or of one already found; and one of a difficult object or a crowd."""
+
 
 def coco_rows(found: Found) -> list[tuple[list[float], int, float]]:
     """Each detection's `[x, y, width, height]`, label and score."""
@@ -117,27 +121,41 @@ class Curve(NamedTuple):
         )
 
 
-def voc_curves(
-    images: Sequence[LabelledImage], detections: Sequence[Found], iou_threshold: float = 0.5
-) -> dict[int, Curve]:
-    """By label, for those that have objects. As in the devkit, both end pixels count to a box."""
+def voc_overlaps(boxes: Tensor, truths: Tensor) -> Tensor:
+    """As in the devkit, both end pixels count to a box."""
     inclusive = torch.tensor([0, 0, 1, 1])
+    return box_iou(boxes + inclusive, truths + inclusive)
+
+
+def match(
+    image: LabelledImage, found: Found, iou_threshold: float = LEAST_IOU
+) -> NDArray[np.int64]:
+    """By VOC's rule, the index of each detection's object, or `WRONG` or `UNCOUNTED`."""
+    overlaps = voc_overlaps(found["boxes"], torch.from_numpy(image.boxes))
+    overlaps = overlaps.where(found["labels"][:, None] == torch.from_numpy(image.labels), -1)
+    best, nearest = (x.tolist() for x in torch.constant_pad_nd(overlaps, (0, 1), -1).max(1))
+    matches, ignored, taken = np.full(len(best), WRONG), image.ignored, set()
+    for i in found["scores"].argsort(descending=True, stable=True).tolist():
+        if best[i] >= np.float32(iou_threshold):
+            if ignored[nearest[i]]:
+                matches[i] = UNCOUNTED
+            elif nearest[i] not in taken:
+                matches[i] = nearest[i]
+                taken.add(nearest[i])
+    return matches
+
+
+def voc_curves(
+    images: Sequence[LabelledImage], detections: Sequence[Found], iou_threshold: float = LEAST_IOU
+) -> dict[int, Curve]:
+    """By label, for those that have objects."""
     columns: dict[str, list[Any]] = {"label": [], "score": [], "is_right": []}
     for image, found in zip(images, detections, strict=True):
-        overlaps = box_iou(found["boxes"] + inclusive, torch.from_numpy(image.boxes) + inclusive)
-        overlaps = overlaps.where(found["labels"][:, None] == torch.from_numpy(image.labels), -1)
-        best, nearest = (x.tolist() for x in torch.constant_pad_nd(overlaps, (0, 1), -1).max(1))
-        ignored, taken = image.ignored, set()
-        counted, is_right = [], []
-        for i in found["scores"].argsort(descending=True, stable=True).tolist():
-            hits = best[i] >= np.float32(iou_threshold)
-            if not (hits and ignored[nearest[i]]):
-                counted.append(i)
-                is_right.append(hits and nearest[i] not in taken)
-                taken |= {nearest[i]} if hits else set()
+        matches = match(image, found, iou_threshold)
+        counted = matches != UNCOUNTED
         columns["label"].append(found["labels"].numpy()[counted])
         columns["score"].append(found["scores"].detach().numpy()[counted])
-        columns["is_right"].append(np.array(is_right, bool))
+        columns["is_right"].append(matches[counted] >= 0)
     outcomes = _by_label(columns)
     wanted = np.concatenate([image.labels[~image.ignored] for image in images])
     curves = {}

@@ -1,4 +1,4 @@
-"""The gradient-descent loop: AdamW, with a warm-up and a cosine that fits the steps or the time."""
+"""The gradient-descent loop: AdamW, on a schedule that fits the steps or the time."""
 
 import collections
 import contextlib
@@ -7,38 +7,28 @@ import math
 import time
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from tqdm import tqdm
 
 from rcnn_ops.data import Dataset
 from rcnn_ops.data.examples import Example, load_example, shuffled_keys
-from rcnn_ops.engine.devices import agree, rank_and_count
+from rcnn_ops.engine.devices import agree, rank_and_count, share_weights
 from rcnn_ops.engine.interrupts import deferred_interrupts
+from rcnn_ops.engine.progress import Progress
+from rcnn_ops.engine.recipe import Recipe
 from rcnn_ops.engine.run_folder import RunFolder
+from rcnn_ops.engine.validation import Validator
 from rcnn_ops.errors import InputError
 from rcnn_ops.models import Detector
+from rcnn_ops.models.precision import dtype_for
 
 _SECONDS_BETWEEN_SAVES = 60
 _STEPS_BETWEEN_LOGS = 10
-_WARM_UP = 0.05
 _LARGEST_GRADIENT_NORM = 10.0  # a longer gradient is scaled down to this
 _PRETRAINED_SHARE = 0.04
-
-
-@dataclass
-class Recipe:
-    epochs: float | None
-    minutes: float | None
-    batch_size: int
-    """Images per step in each process."""
-    learning_rate: float
-    flip: bool
-    seed: int
-    pretrained: bool
+_FIRST_LOSS_SCALE = 1024.0  # for float16; a higher one costs a short run steps while it falls
 
 
 def _batches(
@@ -68,25 +58,34 @@ def _batches(
 
 def _optimizer(model: Detector, pretrained: bool) -> torch.optim.Optimizer:
     """Pretrained layers learn slowly, or a small dataset would wear them away."""
-    trained = [(name, p) for name, p in model.named_parameters() if p.requires_grad]
-    share = _PRETRAINED_SHARE if pretrained else 1
+    trained = [p for p in model.parameters() if p.requires_grad]
+    backbone, share = set(model.timm_network.parameters()), _PRETRAINED_SHARE if pretrained else 1
     groups: list[dict[str, Any]] = [
-        {"params": [p for name, p in trained if ".body." in name], "share": share},
-        {"params": [p for name, p in trained if ".body." not in name], "share": 1},
+        {"params": [p for p in trained if p in backbone], "share": share},
+        {"params": [p for p in trained if p not in backbone], "share": 1},
     ]
     return torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
 
 
+def _loss_scaler(model: Detector, scale: float) -> Any:
+    """Keeps small gradients from vanishing in float16. In other precisions it does nothing."""
+    device = model.mean.device
+    is_needed = dtype_for(model.precision, device) == torch.float16
+    return torch.amp.GradScaler(device.type, scale, enabled=is_needed)
+
+
 def _take_step(
-    model: Detector, runner: Any, optimizer: Any, examples: Any, paths: Any, step: int
+    model: Detector, runner: Any, optimizer: Any, examples: Any, paths: Any, step: int, scaler: Any
 ) -> dict[str, float]:
     images, targets, proposals = zip(*examples, strict=True)
     losses = runner(images, targets, proposals if model.uses_selective_search else None)
     optimizer.zero_grad()
-    torch.stack(list(losses.values())).sum().backward()
+    scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+    scaler.unscale_(optimizer)
     norm = torch.nn.utils.get_total_norm([p.grad for p in model.parameters() if p.grad is not None])
     values = {name: loss.item() for name, loss in losses.items()}
-    for name, value in (values | {"the gradient": norm.item()}).items():
+    may_overflow = scaler.get_scale() > 1  # the scaler then skips the step, and lowers its scale
+    for name, value in (values if may_overflow else values | {"the gradient": norm.item()}).items():
         if not math.isfinite(value):
             raise InputError(
                 f"{name} is {value} at step {step + 1}, on {', '.join(map(str, paths))}. "
@@ -95,8 +94,66 @@ def _take_step(
             )
     if norm > _LARGEST_GRADIENT_NORM:  # most steps are spared this pass over the gradients
         torch.nn.utils.clip_grads_with_norm_(model.parameters(), _LARGEST_GRADIENT_NORM, norm)
-    optimizer.step()
+    scaler.step(optimizer)
+    scaler.update()
     return values
+
+
+def _descend(
+    model: Detector,
+    runner: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    dataset: Dataset,
+    recipe: Recipe,
+    run: RunFolder,
+    seconds: float | None,
+    clock: dict[str, float],
+    validator: Validator | None,
+) -> None:
+    rank, processes = rank_and_count()
+    epochs_per_step = recipe.batch_size * processes / len(dataset.images)
+    steps = math.ceil((recipe.epochs or 0) * len(dataset.images) / (recipe.batch_size * processes))
+    step, progress = int(clock["step"]), clock["progress"]
+    scaler = _loss_scaler(model, clock.get("loss_scale", _FIRST_LOSS_SCALE))
+    started, recent = time.monotonic() - clock["seconds"], []
+    with (
+        Progress(progress, rank == 0) as display,
+        contextlib.closing(_batches(model, dataset, recipe, step)) as batches,
+        deferred_interrupts() as interrupted,
+    ):
+        for examples, paths in batches:
+            # Seeded by the step, so that a resumed run draws the same numbers.
+            torch.manual_seed((recipe.seed << 32) + step * processes + rank)
+            rate = recipe.rate_at(progress)
+            for group in optimizer.param_groups:
+                group["lr"] = rate * group["share"]
+            recent.append(_take_step(model, runner, optimizer, examples, paths, step, scaler))
+            step += 1
+            spent, stop = agree(model.mean.device, time.monotonic() - started, interrupted.is_set())
+            progress = min(spent / seconds if seconds else step / steps, 1)
+            display.advance_to(progress)
+
+            scores = {}
+            if validator and validator.is_due(progress, spent) and (progress == 1 or not stop):
+                scores = validator.validate(model, progress, spent)
+            must_save = stop or progress == 1 or spent - clock["seconds"] > _SECONDS_BETWEEN_SAVES
+            if rank == 0 and (must_save or scores or step % _STEPS_BETWEEN_LOGS == 0):
+                means = {name: sum(one[name] for one in recent) / len(recent) for name in recent[0]}
+                entry = {"step": step, "epoch": step * epochs_per_step, "seconds": spent}
+                entry |= {"learning_rate": rate} | means | scores
+                run.append_to_log(entry)
+                display.report(progress, entry)
+                recent.clear()
+            if must_save:
+                clock = {"step": step, "progress": progress, "seconds": spent}
+                clock |= {"loss_scale": scaler.get_scale()} if scaler.is_enabled() else {}
+                recent.clear()
+                if rank == 0:
+                    run.save(model, optimizer, clock, validator)
+            if stop:
+                raise KeyboardInterrupt(f"saved at step {step}; repeat the command to resume")
+            if progress == 1:
+                return
 
 
 def optimise(
@@ -106,70 +163,31 @@ def optimise(
     run: RunFolder,
     seconds: float | None,
     has_unused_parameters: bool,
+    validator: Validator | None,
 ) -> None:
-    """Trains from where `run` stopped, for `recipe.epochs` or for `seconds` in all, and saves."""
+    """Trains from where `run` stopped, for `recipe.epochs` or for `seconds` in all, and saves.
+
+    The model is left with its best weights, if the first process has a `validator`.
+    """
     rank, processes = rank_and_count()
     optimizer = _optimizer(model, recipe.pretrained)
-    clock = (
-        run.restore(model, optimizer)
-        if run.state.exists()
-        else {"step": 0, "progress": 0, "seconds": 0}
-    )
-    step, progress = int(clock["step"]), clock["progress"]
-    steps = math.ceil((recipe.epochs or 0) * len(dataset.images) / (recipe.batch_size * processes))
-    agree(model.mean.device, step)  # all have read the state before the first may delete it
+    clock: dict[str, float] = {"step": 0, "progress": 0, "seconds": 0}
+    if run.state.exists():
+        clock = run.restore(model, optimizer, validator)
+    agree(model.mean.device, 0)  # all have read the state before the first may delete it
     if recipe.epochs == 0:
         return
-    if progress >= 1:
+    if clock["progress"] < 1:
         if rank == 0:
-            run.publish(model)  # the last attempt may have ended between the state and the model
-        return
-    if rank == 0:
-        run.cut_log(step)
-    model.train()
-    runner: torch.nn.Module = model
-    if processes > 1:
-        runner = torch.nn.parallel.DistributedDataParallel(
-            model, find_unused_parameters=has_unused_parameters
-        )
-    started, recent = time.monotonic() - clock["seconds"], []
-    bar = tqdm(
-        desc="Training",
-        total=1,
-        initial=progress,
-        disable=None if rank == 0 else True,
-        bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
-    )
-    batches = _batches(model, dataset, recipe, step)
-    with bar, contextlib.closing(batches), deferred_interrupts() as interrupted:
-        for examples, paths in batches:
-            torch.manual_seed(
-                (recipe.seed << 32) + step * processes + rank
-            )  # the same after a resume
-            warmth = min((progress + 0.002) / _WARM_UP, 1)
-            rate = recipe.learning_rate * warmth * (1 + math.cos(math.pi * progress)) / 2
-            for group in optimizer.param_groups:
-                group["lr"] = rate * group["share"]
-            recent.append(_take_step(model, runner, optimizer, examples, paths, step))
-            step += 1
-            spent, stop = agree(model.mean.device, time.monotonic() - started, interrupted.is_set())
-            progress = min(spent / seconds if seconds else step / steps, 1)
-            bar.update(progress - bar.n)
-            must_save = stop or progress == 1 or spent - clock["seconds"] > _SECONDS_BETWEEN_SAVES
-            if must_save or step % _STEPS_BETWEEN_LOGS == 0:
-                means = {name: sum(one[name] for one in recent) / len(recent) for name in recent[0]}
-                epoch, recent = step * recipe.batch_size * processes / len(dataset.images), []
-                bar.set_postfix(epoch=f"{epoch:.1f}", loss=f"{sum(means.values()):.3f}")
-                if rank == 0:
-                    run.append_to_log(
-                        {"step": step, "epoch": epoch, "seconds": spent, "learning_rate": rate}
-                        | means
-                    )
-            if must_save:
-                clock = {"step": step, "progress": progress, "seconds": spent}
-                if rank == 0:
-                    run.save(model, optimizer, clock)
-            if stop:
-                raise KeyboardInterrupt(f"saved at step {step}; repeat the command to resume")
-            if progress == 1:
-                return
+            run.cut_log(int(clock["step"]))
+        runner: torch.nn.Module = model.train()
+        if processes > 1:
+            runner = torch.nn.parallel.DistributedDataParallel(
+                model, find_unused_parameters=has_unused_parameters
+            )
+        _descend(model, runner, optimizer, dataset, recipe, run, seconds, clock, validator)
+    elif rank == 0:  # the last attempt may have ended between the state and the model
+        run.publish(model, validator)
+    if validator and validator.best_weights:
+        model.load_state_dict(validator.best_weights)
+    share_weights(model)

@@ -1,6 +1,8 @@
 """A training run's folder: who may write to it, and what it keeps in order to resume."""
 
+import collections
 import contextlib
+import dataclasses
 import fcntl
 import json
 import os
@@ -13,9 +15,11 @@ import torch
 
 from rcnn_ops.data import Dataset
 from rcnn_ops.engine import checkpoint, plots, storage, unseen
+from rcnn_ops.engine.classes import with_classes
+from rcnn_ops.engine.validation import Validator
 from rcnn_ops.errors import InputError
 from rcnn_ops.files import Dispensable, written_atomically
-from rcnn_ops.models import Detector
+from rcnn_ops.models import MODELS, Detector, DetectorConfig
 
 _IN_EVERY_RECORD = {"model", "settings", "data"}
 
@@ -31,12 +35,29 @@ class RunFolder:
         self.record, self.state = path / checkpoint.RUN_RECORD, path / "resume.safetensors"
         self.description, self.weights = path / checkpoint.CONFIG, path / checkpoint.WEIGHTS
         self.log, self.plot = path / "log.jsonl", path / "losses.png"
+        self.validation_plot = path / "validation.png"
         self.features = path / "features"
-        self._logging, self._plotting = Dispensable("the log"), Dispensable("the plot of losses")
+        self._logging, self._plotting = Dispensable("the log"), Dispensable("the plots")
 
     @property
     def holds_weights(self) -> bool:
         return self.state.exists() or self.weights.exists()
+
+    def stored_config(self) -> DetectorConfig | None:
+        if self.holds_weights and self.description.exists():
+            return checkpoint.read_description(self.path)[1]
+        return None
+
+    def with_its_classes(self, dataset: Dataset) -> Dataset:
+        """The dataset with the labels of the stored model, if there is one."""
+        if not (config := self.stored_config()):
+            return dataset
+        if not (relabelled := with_classes(dataset, config.class_names)):
+            raise InputError(
+                f"{self.path} holds another run, whose classes are {config.class_names}, not "
+                f"{dataset.class_names}; choose another --out"
+            )
+        return relabelled
 
     def began_on_all_of(self, dataset: Dataset) -> bool:
         """Whether the stored run set nothing aside, as is so of any that names no images."""
@@ -66,10 +87,13 @@ class RunFolder:
             )
 
     @contextlib.contextmanager
-    def claimed(self, identity: dict[str, Any], allow_new_data: bool = False) -> Iterator[None]:
+    def claimed(
+        self, identity: dict[str, Any], notes: dict[str, Any], allow_new_data: bool = False
+    ) -> Iterator[dict[str, Any]]:
         """Keeps other processes out, and marks the run finished if the block completes.
 
-        By then the block must have saved the model.
+        By then the block must have saved the model. It is given the run's record, to add to.
+        `notes` are recorded too, but may differ from one attempt to the next.
         """
         self.path.mkdir(parents=True, exist_ok=True)
         handle = os.open(self.path, os.O_RDONLY)
@@ -80,9 +104,9 @@ class RunFolder:
                 raise InputError(f"another process is training in {self.path}") from error
             self.check({k: x for k, x in identity.items() if k != "data" or not allow_new_data})
             self._clear_for(identity)
-            storage.write_json(self.record, identity)
-            yield
-            storage.write_json(self.record, identity | {"finished": True})
+            storage.write_json(self.record, record := identity | notes)
+            yield record
+            storage.write_json(self.record, record | {"finished": True})
             self.state.unlink(missing_ok=True)
         finally:
             os.close(handle)
@@ -91,11 +115,11 @@ class RunFolder:
         """Deletes what an earlier attempt left that is of no use to this one."""
         record, leftovers = self.read_record(), list(self.path.glob(".partial-*"))
         if record and not self.holds_weights:
-            leftovers += [self.description, self.log, self.plot]
+            leftovers += [self.description, self.log, self.plot, self.validation_plot]
         for leftover in leftovers:
             leftover.unlink(missing_ok=True)
-        is_other = _first_difference(record, identity)
-        if record.get("model") == "rcnn" and is_other and self.features.exists():
+        kind, is_other = MODELS.get(str(record.get("model"))), _first_difference(record, identity)
+        if kind and kind.fits_linear_layers and is_other and self.features.exists():
             shutil.rmtree(self.features)
 
     def append_to_log(self, entry: dict[str, float]) -> None:
@@ -119,31 +143,44 @@ class RunFolder:
             temporary.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
 
     def save(
-        self, model: Detector, optimizer: torch.optim.Optimizer, clock: dict[str, float]
+        self,
+        model: Detector,
+        optimizer: torch.optim.Optimizer,
+        clock: dict[str, float],
+        validator: Validator | None,
     ) -> None:
         """All that resuming needs goes into one file, so that its parts always agree."""
         tensors = model.state_dict(prefix="model/")
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items()}
-        tensors |= {
-            f"clock/{name}": torch.tensor(x, dtype=torch.float64) for name, x in clock.items()
-        }
+        numbers = {f"clock/{name}": x for name, x in clock.items()}
+        if validator:
+            tensors |= {f"best/{name}": x for name, x in validator.best_weights.items()}
+            history = dataclasses.asdict(validator.history)
+            numbers |= {f"validation/{name}": x for name, x in history.items()}
+        tensors |= {name: torch.tensor(x, dtype=torch.float64) for name, x in numbers.items()}
         storage.write_tensors(self.state, tensors, checkpoint.notes_of(model))
-        self.publish(model)
+        self.publish(model, validator)
 
-    def publish(self, model: Detector) -> None:
+    def publish(self, model: Detector, validator: Validator | None) -> None:
         """Writes what the user takes from the folder."""
-        checkpoint.save(model, self.path)
+        checkpoint.save(model, self.path, validator.best_weights if validator else None)
         with self._plotting:
             if log := self.read_log():
                 plots.plot_losses(log, self.plot)
+            if validated := [entry for entry in log if "AP" in entry]:
+                plots.plot_validation(validated, self.validation_plot)
 
-    def restore(self, model: Detector, optimizer: torch.optim.Optimizer) -> dict[str, float]:
+    def restore(
+        self, model: Detector, optimizer: torch.optim.Optimizer, validator: Validator | None
+    ) -> dict[str, float]:
         """Returns the clock that `save` was given."""
-        parts: dict[str, dict[str, Any]] = {"model": {}, "optimizer": {}, "clock": {}}
+        parts: dict[str, dict[str, Any]] = collections.defaultdict(dict)
         for key, tensor in storage.read_tensors(self.state).items():
             part, _, name = key.partition("/")
-            parts[part][name] = tensor
+            parts[part][name] = tensor.item() if part in ("clock", "validation") else tensor
+        if validator:
+            validator.restore(parts["validation"], parts["best"])
         try:
             model.load_state_dict(parts["model"])
         except RuntimeError as error:
@@ -156,4 +193,4 @@ class RunFolder:
             own = torch.empty_like(parameters[int(index)]).copy_(tensor) if tensor.dim() else tensor
             state.setdefault(int(index), {})[name] = own
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        return {name: tensor.item() for name, tensor in parts["clock"].items()}
+        return parts["clock"]

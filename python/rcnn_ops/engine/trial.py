@@ -3,10 +3,9 @@
 import torch
 
 from rcnn_ops.data import Dataset
-from rcnn_ops.errors import InputError
-from rcnn_ops.models import Detector, FastRCNN
+from rcnn_ops.models import Detector
 from rcnn_ops.models.backbone import refusing
-from rcnn_ops.models.detector import SIDE_MULTIPLE, Batch, padded_side
+from rcnn_ops.models.preparation import Batch, padded_side
 from rcnn_ops.tiles import Views
 
 
@@ -18,12 +17,13 @@ def _shapes(model: Detector, dataset: Dataset) -> list[tuple[int, int]]:
     config, heights, widths = model.config, set(), set()
     for size in {(image.height, image.width) for image in dataset.images}:
         for x1, y1, x2, y2 in Views(*size, config.tile_size).windows[:2]:
-            for jitter in (1 - config.scale_jitter, 1 + config.scale_jitter):
-                scale = config.scale_for(y2 - y1, x2 - x1) * jitter
-                heights.add(padded_side(max(int((y2 - y1) * scale), 1)))
-                widths.add(padded_side(max(int((x2 - x1) * scale), 1)))
-    height, width = min(heights), min(widths)
-    larger = min(height + SIDE_MULTIPLE, max(heights)), min(width + SIDE_MULTIPLE, max(widths))
+            scale = config.scale_for(y2 - y1, x2 - x1)
+            least = (1 - config.scale_jitter) * (1 - config.crop_jitter)
+            for factor in (scale * least, scale * (1 + config.scale_jitter)):
+                heights.add(padded_side(max(int((y2 - y1) * factor), 1), config))
+                widths.add(padded_side(max(int((x2 - x1) * factor), 1), config))
+    height, width, step = min(heights), min(widths), config.side_multiple
+    larger = min(height + step, max(heights)), min(width + step, max(widths))
     return sorted({(height, width), larger})
 
 
@@ -31,16 +31,6 @@ def _blank_batch(model: Detector, count: int, height: int, width: int) -> Batch:
     pixels = model.mean.new_zeros(count, height, width, 3).permute(0, 3, 1, 2)
     proposals = pixels.new_zeros(count, 1, 4) if model.uses_selective_search else None
     return Batch(pixels, [(height, width)] * count, torch.ones(count, 4), proposals)
-
-
-def _check_strides(model: FastRCNN, batch: Batch) -> None:
-    height = batch.pixels.shape[2]
-    for stride, level in zip(model.config.strides, model.backbone(batch.pixels), strict=True):
-        if abs(level.shape[2] * stride - height) > max(3 * stride, height / 4):
-            raise InputError(
-                f"the backbone {model.config.backbone} gives {level.shape[2]} rows for {height} "
-                f"px, where timm declares a stride of {stride}"
-            )
 
 
 def try_a_step(model: Detector, dataset: Dataset, batch_size: int) -> bool:
@@ -58,9 +48,8 @@ def try_a_step(model: Detector, dataset: Dataset, batch_size: int) -> bool:
             losses = model.train().losses(batch, [target] * len(batch.sizes))
         torch.stack(list(losses.values())).sum().backward()
     has_unused = any(p.requires_grad and p.grad is None for p in model.parameters())
-    if isinstance(model, FastRCNN):
-        with refusing(refusal.format(*shapes[-1])), torch.no_grad(), model.autocast():
-            _check_strides(model.eval(), _blank_batch(model, 1, *shapes[-1]))
+    with refusing(refusal.format(*shapes[-1])), torch.no_grad(), model.autocast():
+        model.eval().check_backbone(_blank_batch(model, 1, *shapes[-1]))
 
     model.zero_grad()
     for name, before in statistics.items():

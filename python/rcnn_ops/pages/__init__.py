@@ -1,0 +1,1 @@
+"""Generated pictures of pages of handwritten digits, for the demo. Needs the `models` extra."""
