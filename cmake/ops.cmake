@@ -26,23 +26,32 @@ add_library(torch_headers INTERFACE)
 target_include_directories(torch_headers SYSTEM INTERFACE "${TORCH_ROOT}/include")
 target_compile_definitions(torch_headers INTERFACE TORCH_TARGET_VERSION=0x020a000000000000)
 
-# Empty stand-ins that leave only their names in our libraries. The loader then binds those names
-# to whichever torch the program has imported.
-file(CONFIGURE OUTPUT empty.cpp CONTENT "")
-add_library(torch_cpu SHARED EXCLUDE_FROM_ALL "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
-add_library(torch_cuda SHARED EXCLUDE_FROM_ALL "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
+# Only their names stay in our libraries. The loader then binds those names to whichever torch the
+# program has imported. On Linux, empty stand-ins do.
+if(APPLE)
+  add_library(torch_cpu INTERFACE)
+  target_link_libraries(torch_cpu INTERFACE "${TORCH_ROOT}/lib/libtorch_cpu.dylib")
+else()
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  add_library(torch_cpu SHARED EXCLUDE_FROM_ALL "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
+  add_library(torch_cuda SHARED EXCLUDE_FROM_ALL "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
+endif()
 
 file(GLOB OPS_SOURCES CONFIGURE_DEPENDS "${CSRC}/ops/*.cpp")
 add_library(ops OBJECT ${OPS_SOURCES})
 target_link_libraries(ops PUBLIC torch_headers)
 
 # Exporting nothing else keeps one library's AVX-512 copy of an inline function out of another.
-file(CONFIGURE OUTPUT exports.map CONTENT "{ global: rcnn_ops_*; local: *; };\n")
+if(APPLE)
+  set(OPS_LINK_OPTIONS "LINKER:-exported_symbol,_rcnn_ops_*")
+else()
+  file(CONFIGURE OUTPUT exports.map CONTENT "{ global: rcnn_ops_*; local: *; };\n")
+  set(OPS_LINK_OPTIONS LINKER:--no-as-needed "LINKER:--version-script=${CMAKE_BINARY_DIR}/exports.map")
+endif()
 
 function(add_ops_library name)
   add_library(${name} MODULE ${ARGN})
   set_target_properties(${name} PROPERTIES PREFIX "librcnn_")
-  target_link_options(${name} PRIVATE LINKER:--no-as-needed
-                      "LINKER:--version-script=${CMAKE_BINARY_DIR}/exports.map")
+  target_link_options(${name} PRIVATE ${OPS_LINK_OPTIONS})
   target_link_libraries(${name} PRIVATE ops torch_cpu ${CMAKE_DL_LIBS})
 endfunction()

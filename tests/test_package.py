@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import sys
 
 import pytest
@@ -11,13 +10,9 @@ import torch
 import rcnn_ops
 from native_builds import ROOT, find_tool, run
 from rcnn_ops import _native
+from stand_ins import python, with_host_changed
 
 CALL = "import torch, rcnn_ops; rcnn_ops.box_iou(torch.ones(1, 4), torch.ones(1, 4))"
-
-
-def python(*arguments, **settings):
-    command = [sys.executable, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | settings)
 
 
 def test_info_and_the_choice_of_instruction_set():
@@ -27,43 +22,12 @@ def test_info_and_the_choice_of_instruction_set():
     )
 
 
-def with_host_changed(change, then):
-    """Runs `then` in a process whose rcnn_ops._host was altered before the package read it."""
-    script = f"""
-import importlib.util, sys, torch
-spec = importlib.util.spec_from_file_location("rcnn_ops._host", {_native.host().__file__!r})
-host = sys.modules["rcnn_ops._host"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(host)
-{change}
-import rcnn_ops.cli
-rcnn_ops.cli.main(["info"])
-{then}
-"""
-    return python("-c", script)
-
-
 def test_a_broken_library_gives_the_loaders_error_and_the_remedy(tmp_path):
     (tmp_path / f"librcnn_{_native.BACKENDS['CPU'].name}.so").write_text("not a library")
     result = with_host_changed(f"host.__file__ = {str(tmp_path / '_host.so')!r}", CALL)
     for text in result.stdout, result.stderr:
         assert "file too short" in text
         assert "pip install" in text
-
-
-def test_a_cuda_tensor_on_a_cpu_only_build_says_how_to_rebuild():
-    # No GPU is needed to call the kernel that the dispatcher holds for CUDA.
-    call = (
-        "torch.ops.rcnn_ops.box_iou.default.redispatch("
-        "torch.DispatchKeySet(torch.DispatchKey.CUDA), *torch.ones(2, 1, 4), 'iou', 0)"
-    )
-    error = with_host_changed("host.cuda_architectures = ''", call).stderr
-    assert "no CUDA kernels: rcnn_ops was built without CUDA. Install the CUDA toolkit" in error
-
-
-def test_the_cuda_library_loads_without_a_gpu():
-    if not (torch.version.cuda and _native.host().cuda_architectures):
-        pytest.skip("torch or rcnn_ops was built without CUDA")
-    assert _native.BACKENDS["CUDA"].problem is None
 
 
 def test_import_needs_only_torch_and_numpy():

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "build_info.h"
 #include "host/selective_search.h"
 
 namespace {
@@ -45,7 +46,8 @@ py::array_t<float> selective_search(const py::array_t<uint8_t, 0>& rgb, bool qua
 PYBIND11_MODULE(_host, module) {
   module.def("instruction_sets", instruction_sets, "The instruction sets of this CPU, best first.");
   module.def("selective_search", selective_search, "Ranked boxes; see rcnn_ops.selective_search.");
-  module.attr("compiler") = RCNN_COMPILER;
-  module.attr("cuda_version") = RCNN_CUDA_VERSION;
-  module.attr("cuda_architectures") = RCNN_CUDA_ARCHITECTURES;
+  module.attr("compiler") = kCompiler;
+  module.attr("cuda_version") = kCudaVersion;
+  module.attr("cuda_architectures") = kCudaArchitectures;
+  module.attr("cuda_problem") = kCudaProblem;
 }

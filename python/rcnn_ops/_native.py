@@ -1,6 +1,7 @@
 """Loads the native libraries, and remembers why one did not load."""
 
 import ctypes
+import functools
 import importlib
 import os
 from dataclasses import dataclass
@@ -8,6 +9,9 @@ from pathlib import Path
 from types import ModuleType
 
 import torch
+from torch.compiler import is_compiling
+
+from rcnn_ops import _cuda_support
 
 _REINSTALL = (
     "Reinstall with `pip install --force-reinstall --no-deps .` in rcnn_ops's source folder"
@@ -44,12 +48,11 @@ def _instruction_set() -> str:
 
 def _cuda() -> str:
     if not host().cuda_architectures:
-        raise LookupError(
-            "rcnn_ops was built without CUDA. Install the CUDA toolkit and put nvcc on PATH. "
-            f"{_REINSTALL}."
-        )
+        raise LookupError(f"rcnn_ops was built without CUDA: {host().cuda_problem}. {_REINSTALL}.")
     if torch.version.cuda is None:
         raise LookupError(f"torch {torch.__version__} has no CUDA. Install a CUDA build of torch.")
+    if problem := _cuda_support.driver_problem(host().cuda_version, _cuda_support.driver_version()):
+        raise LookupError(f"{problem}. {_REINSTALL}.")
     return "cuda"
 
 
@@ -87,8 +90,22 @@ BACKENDS = {device: _load(device) for device in ("CPU", "CUDA")}
 _HAS_CPU, _HAS_CUDA = (BACKENDS[device].problem is None for device in ("CPU", "CUDA"))
 
 
+@functools.cache
+def gpu_problem(index: int) -> str | None:
+    """Why the kernels cannot run on that GPU. It starts CUDA, which an import must not."""
+    if not _HAS_CUDA:
+        return BACKENDS["CUDA"].problem
+    card = torch.cuda.get_device_capability(index)
+    built = host().cuda_architectures, host().cuda_version
+    problem = _cuda_support.card_problem(card, *built, _cuda_support.driver_version())
+    return problem and f"{problem}. {_REINSTALL}."
+
+
 def has_kernels_for(tensor: torch.Tensor) -> bool:
-    return (tensor.is_cpu and _HAS_CPU) or (tensor.is_cuda and _HAS_CUDA)
+    if not tensor.is_cuda:
+        return tensor.is_cpu and _HAS_CPU
+    # A compiler cannot follow the check of the card, and its tensors may be on none.
+    return _HAS_CUDA and (is_compiling() or gpu_problem(tensor.get_device()) is None)
 
 
 if BACKENDS["CPU"].library is not None:

@@ -9,8 +9,24 @@ import torch
 from rcnn_ops import _native
 
 
+def _gpu_name(index: int) -> str:
+    major, minor = torch.cuda.get_device_capability(index)
+    return f"{torch.cuda.get_device_name(index)} (sm_{major}{minor})"
+
+
+def _state_of_cuda_kernels(gpus: range) -> str:
+    if problem := _native.BACKENDS["CUDA"].problem:
+        return f"not loaded: {problem}"
+    if not gpus:
+        return "built, but torch sees no GPU"
+    unfit = [index for index in gpus if _native.gpu_problem(index)]
+    if not unfit:
+        return "cuda (loaded)"
+    return f"cannot run on GPU {', '.join(map(str, unfit))}: {_native.gpu_problem(unfit[0])}"
+
+
 def build_info() -> dict[str, str]:
-    """Versions, the kernels in use and, where a library did not load, why."""
+    """Versions, the kernels in use and, where some cannot run, why."""
     info = {
         "rcnn_ops": metadata.version("rcnn_ops"),
         "Python": f"{platform.python_version()} ({platform.system()} {platform.machine()})",
@@ -22,14 +38,10 @@ def build_info() -> dict[str, str]:
         info["Instruction sets"] = " ".join(host.instruction_sets())
         info["nvcc"] = host.cuda_version or "none"
         info["CUDA architectures"] = host.cuda_architectures or "none"
-    for device, backend in _native.BACKENDS.items():
-        info[f"{device} kernels"] = (
-            f"not loaded: {backend.problem}" if backend.problem else f"{backend.name} (loaded)"
-        )
-    gpus = [
-        "{} (sm_{}{})".format(torch.cuda.get_device_name(i), *torch.cuda.get_device_capability(i))
-        for i in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    ]
-    info["GPUs"] = ", ".join(gpus) or "none"
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    cpu = _native.BACKENDS["CPU"]
+    info["CPU kernels"] = f"not loaded: {cpu.problem}" if cpu.problem else f"{cpu.name} (loaded)"
+    info["CUDA kernels"] = _state_of_cuda_kernels(gpus)
+    info["GPUs"] = ", ".join(map(_gpu_name, gpus)) or "none"
     info["Threads"] = str(torch.get_num_threads())
     return info

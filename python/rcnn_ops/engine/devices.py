@@ -1,6 +1,7 @@
 """The device to work on, and the other processes that train beside this one."""
 
 import contextlib
+import functools
 import logging
 import os
 from collections.abc import Iterator
@@ -8,23 +9,48 @@ from collections.abc import Iterator
 import torch
 from torch import distributed
 
+from rcnn_ops._native import gpu_problem
 from rcnn_ops.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+@functools.cache
+def _warn_once(problem: str) -> None:
+    logger.warning("Using the CPU, as rcnn_ops cannot use the GPU: %s", problem)
+
+
+def _problem_with(device: torch.device) -> str | None:
+    """Under torchrun, with any process's GPU: all must choose alike."""
+    processes = min(int(os.environ.get("LOCAL_WORLD_SIZE", 0)), torch.cuda.device_count())
+    return next(filter(None, map(gpu_problem, range(processes) or [device.index or 0])), None)
+
+
+def _default_device() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    if problem := _problem_with(torch.device("cuda")):
+        _warn_once(problem)
+        return torch.device("cpu")
+    return torch.device("cuda")
 
 
 def choose_device(name: str | None) -> torch.device:
     """A number is that GPU."""
-    if str(name).isdecimal():
-        name = f"cuda:{name}"
+    if name is None or name == "":
+        return _default_device()
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = torch.device(f"cuda:{name}" if str(name).isdecimal() else name)
     except RuntimeError as error:
         raise InputError(f"device is {name!r}, expected cpu, cuda or one GPU's number") from error
-    if device.type != "cpu" and not (
-        device.type == "cuda" and (device.index or 0) < torch.cuda.device_count()
-    ):
+    if device.type == "cpu":
+        return device
+    if device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count():
         raise InputError(
             f"device is {name!r}, expected cpu or one of {torch.cuda.device_count()} GPUs"
         )
+    if problem := _problem_with(device):
+        raise InputError(f"device is {name!r}, which rcnn_ops cannot use: {problem}")
     return device
 
 
@@ -38,14 +64,14 @@ def process_group(device: torch.device) -> Iterator[torch.device]:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    logger = logging.getLogger("rcnn_ops")
-    level = logger.level
+    ours = logging.getLogger("rcnn_ops")
+    level = ours.level
     if distributed.get_rank() > 0:  # the first says it all
-        logger.setLevel(logging.ERROR)
+        ours.setLevel(logging.ERROR)
     try:
         yield device
     finally:
-        logger.setLevel(level)
+        ours.setLevel(level)
         distributed.destroy_process_group()
 
 

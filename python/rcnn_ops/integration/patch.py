@@ -82,7 +82,7 @@ def _serve_function(function: Any, served: Served) -> Undo:
 
 
 def _kernel(name: str, ours: Callable[..., Any], original: Any, keys: Any, *arguments: Any) -> Any:
-    result = _attempt(ours, *arguments)
+    result = _attempt(ours, *arguments) if has_kernels_for(arguments[0]) else None
     _counting.count(name, "handed on" if result is None else "served")
     return original.call_boxed(keys, *arguments) if result is None else result
 
@@ -136,10 +136,21 @@ class Patch:
 
 
 def patch_torchvision() -> Patch:
-    """Makes torchvision's NMS, IoU and RoI functions run our kernels, wherever they were imported.
+    """Makes torchvision's ops run our kernels, wherever they were imported.
 
-    A call that we would answer otherwise, or not at all, still goes to torchvision. Patching again
-    changes nothing, and so undoes nothing.
+    It serves NMS, every IoU and its loss, `roi_align`, `roi_pool`, `sigmoid_focal_loss` and
+    `masks_to_boxes`. A call that we would answer otherwise, or not at all, still goes to
+    torchvision. Patching again changes nothing, and so undoes nothing.
+
+    Returns:
+        The patch, which can be undone.
+
+    Example:
+        >>> import torchvision
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [1, 0, 11, 10]])
+        >>> with patch_torchvision():
+        ...     torchvision.ops.nms(boxes, torch.tensor([0.4, 0.9]), 0.5)
+        tensor([1])
     """
     import torchvision
 
