@@ -13,11 +13,46 @@ import rcnn_ops
 from benchmarks import harness, inputs, report
 from rcnn_ops.models import FasterRCNN, GraphedDetector
 
+Detect = Callable[[Any], Any]
+
+_SCORES_WITHIN = {"float32": 0.01, "bfloat16": 0.05}
+
+
+def _in_precision(model: Any, precision: str) -> Detect:
+    def detect(images: list[torch.Tensor]) -> Any:
+        with torch.autocast(images[0].device.type, torch.bfloat16, precision == "bfloat16"):
+            return model(images)
+
+    return detect
+
+
+def _contenders(original: Any, precision: str, device: torch.device) -> dict[str, Detect]:
+    channels_last = copy.deepcopy(original).to(memory_format=torch.channels_last)
+    ours = FasterRCNN.from_torchvision(original)
+    ours.precision = precision
+    models = {
+        "torchvision": _in_precision(original, precision),
+        "torchvision, channels-last": _in_precision(channels_last, precision),
+        "`accelerate`, channels-last": _in_precision(
+            rcnn_ops.accelerate(copy.deepcopy(channels_last)), precision
+        ),
+        "`from_torchvision`": ours,
+    }
+    return (
+        models | {"`GraphedDetector`": GraphedDetector(ours)} if device.type == "cuda" else models
+    )
+
+
+def _best_scores(detect: Detect, images: list[torch.Tensor]) -> torch.Tensor:
+    """Random weights give nearly equal scores, so rounding decides which boxes have them."""
+    return detect(images)[0]["scores"][:10].float()
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.detector", description=__doc__)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--precision", nargs="+", choices=_SCORES_WITHIN, default=_SCORES_WITHIN)
     options = parser.parse_args()
     device = torch.device(options.device)
 
@@ -35,26 +70,23 @@ def main() -> None:
     )
     images = [torch.rand(3, inputs.HEIGHT, 1333, device=device)]
 
-    models: dict[str, Callable[[Any], Any]] = {
-        "torchvision, float32": original,
-        "`accelerate`, float32": rcnn_ops.accelerate(copy.deepcopy(original)),
-    }
-    for precision in ("float32", "bfloat16"):
-        models[f"`from_torchvision`, {precision}"] = model = FasterRCNN.from_torchvision(original)
-        model.precision = precision
-        if device.type == "cuda":
-            models[f"`GraphedDetector`, {precision}"] = GraphedDetector(model)
-    with torch.no_grad():
-        best = [models[name](images)[0]["scores"][:10] for name in models if "float32" in name]
-        torch.testing.assert_close(best, [best[0]] * len(best), rtol=1e-2, atol=0)
-        calls: list[list[Callable[[], Any]]] = [[partial(run, images)] for run in models.values()]
-        timings = harness.time_in_turns(calls, device, options.rounds)
-
     print(report.describe_machine(device, harness.measure_bandwidth(device)))
-    print("\n| Model | Time per image | Ratio |\n|---|--:|--:|")
-    for name, timing in zip(models, timings, strict=True):
-        time = f"{timing.median * 1e3:,.1f} ms ±{timing.spread / 2:.0%}"
-        print(f"| {name} | {time} | {timings[0].median / timing.median:.2f}x |")
+    print("\n| Model | Precision | Time per image | Ratio |\n|---|---|--:|--:|")
+    torch.set_grad_enabled(False)
+    expected = _best_scores(original, images)
+    for precision in options.precision:
+        models = _contenders(original, precision, device)
+        for detect in models.values():
+            scores = _best_scores(detect, images)
+            torch.testing.assert_close(scores, expected, rtol=_SCORES_WITHIN[precision], atol=0)
+        calls: list[list[Callable[[], Any]]] = [[partial(run, images)] for run in models.values()]
+        timings = dict(
+            zip(models, harness.time_in_turns(calls, device, options.rounds), strict=True)
+        )
+        peer = min(timing.median for name, timing in timings.items() if name.startswith("torch"))
+        for name, timing in timings.items():
+            time = f"{timing.median * 1e3:,.1f} ms ±{timing.spread / 2:.0%}"
+            print(f"| {name} | {precision} | {time} | {peer / timing.median:.2f}x |")
 
 
 if __name__ == "__main__":

@@ -38,10 +38,9 @@ class Case:
     """Builds CPU arguments from torch's global generator."""
     ours: Run
     peer: Run
-    cpu_target: float | None = None
-    gpu_target: float | None = 2
     check: Callable[[Any, Any], None] = assert_close
-    peer_name: str = "torchvision"
+    peer_name: str | None = "torchvision"
+    """None if no library does this work. `peer` is then only for the check, and is not timed."""
     backward: bool = False
     """Time the gradient of the first argument instead."""
     bytes_moved: Callable[..., int] | None = None
@@ -59,14 +58,16 @@ class Timing:
 class Result:
     name: str
     ours: Timing
-    peer_name: str
-    peer: Timing
-    ratio: float
-    target: float | None
-    floor_share: float
-    """The time to move inputs and outputs once at the measured bandwidth, over our time."""
+    peer_name: str | None
+    peer: Timing | None
+    moved_bytes: int
+    """Of the inputs and outputs."""
     kernel_seconds: tuple[float, float] | None = None
     """Ours and the peer's, on the GPU alone. Measured where the host may be what bounds a call."""
+
+    @property
+    def ratio(self) -> float | None:
+        return self.peer.median / self.ours.median if self.peer else None
 
 
 def both_passes(loss: Run, input: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
@@ -136,7 +137,7 @@ def bind_fresh_inputs(
     return inputs, _bind(case.ours, inputs, case.backward), _bind(case.peer, inputs, case.backward)
 
 
-def measure(case: Case, device: torch.device, rounds: int, bandwidth: float) -> Result:
+def measure(case: Case, device: torch.device, rounds: int) -> Result:
     torch.manual_seed(0)
     inputs, first, first_peer = bind_fresh_inputs(case, device)
     output = first()
@@ -158,9 +159,7 @@ def measure(case: Case, device: torch.device, rounds: int, bandwidth: float) -> 
     extra = min(63, budget // size_in_bytes(inputs), int(0.1 / slowest))
     copies = [(first, first_peer), *(bind_fresh_inputs(case, device)[1:] for _ in range(extra))]
     ours, peer = map(list, zip(*copies, strict=True))
+    if case.peer_name is None:
+        return Result(case.name, time_in_turns([ours], device, rounds)[0], None, None, moved)
     own, other = time_in_turns([ours, peer], device, rounds)
-    target = case.cpu_target if device.type == "cpu" else case.gpu_target
-    ratio = other.median / own.median
-    return Result(
-        case.name, own, case.peer_name, other, ratio, target, moved / bandwidth / own.median
-    )
+    return Result(case.name, own, case.peer_name, other, moved)

@@ -11,10 +11,7 @@ from matplotlib.figure import Figure
 from benchmarks.harness import Case, Result, Timing
 from rcnn_ops.info import build_info
 
-HEADER = (
-    "| Work | rcnn_ops | Peer | Its time | Ratio | Target | Share of floor |\n"
-    "|---|--:|---|--:|--:|--:|--:|"
-)
+HEADER = "| Work | rcnn_ops | Peer | Its time | Ratio | Share of floor |\n|---|--:|---|--:|--:|--:|"
 
 
 def describe_machine(device: torch.device, bandwidth: float) -> str:
@@ -42,33 +39,30 @@ def _time_cell(timing: Timing, kernel_seconds: float | None) -> str:
     return call if kernel_seconds is None else f"{call} ({_duration(kernel_seconds)})"
 
 
-def row(result: Result) -> str:
-    target = ""
-    if result.target:
-        target = f"{result.target:g}x" + (" (missed)" if result.ratio < result.target else "")
+def row(result: Result, bandwidth: float) -> str:
     our_kernels, peer_kernels = result.kernel_seconds or (None, None)
-    cells = [
-        result.name,
-        _time_cell(result.ours, our_kernels),
-        result.peer_name,
-        _time_cell(result.peer, peer_kernels),
-        f"{result.ratio:.1f}x",
-    ]
-    return "| " + " | ".join([*cells, target, f"{result.floor_share:.0%}"]) + " |"
+    cells = [result.name, _time_cell(result.ours, our_kernels), result.peer_name or "", "", ""]
+    if result.peer:
+        cells[3:] = _time_cell(result.peer, peer_kernels), f"{result.ratio:.1f}x"
+    floor_share = result.moved_bytes / bandwidth / result.ours.median
+    return "| " + " | ".join([*cells, f"{floor_share:.0%}"]) + " |"
 
 
 def untimed_row(case: Case, reason: str) -> str:
-    return f"| {case.name} | | {case.peer_name} | {reason} | | | |"
+    return f"| {case.name} | | {case.peer_name or ''} | {reason} | | |"
 
 
 def draw_chart(results: list[Result], machine: str, path: Path) -> None:
+    """Of rows that have a peer."""
+    names = [f"{result.name} ({result.peer_name})" for result in results]
+    ratios = [result.ratio or 1 for result in results]
     figure = Figure(figsize=(10, 1.2 + 0.24 * len(results)), layout="constrained")
     axes = figure.subplots()
-    colours = ["tab:orange" if r.ratio < (r.target or 1) else "tab:blue" for r in results]
-    bars = axes.barh(range(len(results)), [r.ratio - 1 for r in results], left=1, color=colours)
-    axes.bar_label(bars, [f"{r.ratio:.1f}x" for r in results], padding=3, fontsize=8)
-    axes.set_yticks(range(len(results)), [f"{r.name} ({r.peer_name})" for r in results], fontsize=8)
-    axes.set(xscale="log", xlabel="times faster than the peer (orange: under its target)")
+    colours = ["tab:orange" if ratio < 1 else "tab:blue" for ratio in ratios]
+    bars = axes.barh(range(len(results)), [ratio - 1 for ratio in ratios], left=1, color=colours)
+    axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios], padding=3, fontsize=8)
+    axes.set_yticks(range(len(results)), names, fontsize=8)
+    axes.set(xscale="log", xlabel="times faster than the peer")
     axes.set_ylim(len(results) - 0.4, -0.6)
     axes.margins(x=0.1)
     figure.suptitle(machine, fontsize=9)

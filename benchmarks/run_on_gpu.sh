@@ -1,17 +1,17 @@
 #!/usr/bin/env bash
 # Everything that needs a GPU, offline: build for the card, test, sanitize, benchmark.
 # Usage: benchmarks/run_on_gpu.sh [FOLDER for logs and tables] [PART...]
-# The parts are `checks`, `tables` and `sweep`; all by default. Each, with the build, is limited to
-# under 8 minutes.
+# The parts are `checks`, `tables`, `detectors` and `sweep`; all by default. Each, with the build, is
+# limited to under 8 minutes.
 # Needs nvcc, compute-sanitizer, torch, torchvision, scikit-build-core, pybind11, pytest,
 # pytest-xdist, hypothesis, matplotlib and timm. It installs into build/gpu, not into the environment.
 set -uo pipefail
 out=$(realpath -m "${1:-benchmark-results}")
 parts=("${@:2}")
-[ ${#parts[@]} -gt 0 ] || parts=(checks tables sweep)
+[ ${#parts[@]} -gt 0 ] || parts=(checks tables detectors sweep)
 for part in "${parts[@]}"; do
-  [[ $part =~ ^(checks|tables|sweep)$ ]] ||
-    { echo "PART is '$part', expected checks, tables or sweep" >&2; exit 2; }
+  [[ $part =~ ^(checks|tables|detectors|sweep)$ ]] ||
+    { echo "PART is '$part', expected checks, tables, detectors or sweep" >&2; exit 2; }
 done
 cd "$(dirname "$0")/.."
 mkdir -p "$out"
@@ -44,9 +44,13 @@ checks() {
 }
 
 tables() {
-  step benchmark 260 python3 -m benchmarks --device cuda --out "$out"
-  step detector 50 python3 -m benchmarks.detector --device cuda
-  cat "$out/cuda.md" "$out/detector.log"
+  step benchmark 310 python3 -m benchmarks --device cuda --out "$out"
+  cat "$out/cuda.md"
+}
+
+detectors() {
+  step detector 120 python3 -m benchmarks.detector --device cuda
+  cat "$out/detector.log"
 }
 
 sweep() {
@@ -57,5 +61,6 @@ sweep() {
 step build 160 python3 -m pip install --no-index --no-deps --no-build-isolation --upgrade \
   --target "$PYTHONPATH" -C build-dir=build/gpu/cmake . || exit
 python3 -m rcnn_ops info | tee -a "$out/steps.txt"
+grep -qF "cuda (loaded)" "$out/steps.txt" || exit
 for part in "${parts[@]}"; do "$part"; done
 ! grep -q 'exit [1-9]' "$out/steps.txt"

@@ -1,12 +1,15 @@
 """The benchmark runs and checks its results. Nothing here asserts a time."""
 
+import inspect
 import json
+import re
 import sys
 
 import pytest
 import torch
 
-from benchmarks import harness
+import rcnn_ops
+from benchmarks import harness, passes
 from native_builds import ROOT, run
 
 
@@ -22,4 +25,23 @@ def test_writes_its_table_and_chart(tmp_path):
 def test_a_wrong_result_is_not_timed():
     case = harness.Case("sine", lambda: (torch.rand(9),), torch.sin, torch.tanh)
     with pytest.raises(AssertionError, match="not close"):
-        harness.measure(case, torch.device("cpu"), 2, 1e9)
+        harness.measure(case, torch.device("cpu"), 2)
+
+
+def test_each_side_gets_its_better_time():
+    def result(ours, peer):
+        return harness.Result("row", harness.Timing(ours, 0), "peer", harness.Timing(peer, 0), 0)
+
+    assert passes.better_of(result(2, 140), result(4, 40)).ratio == 20
+    assert passes.better_of(result(2, 140), passes.Untimed("fails")).ratio == 70
+    assert passes.better_of(result(2, 140), passes.Untimed("", "differs")).difference == "differs"
+
+
+def test_every_op_has_a_row():
+    folder = ROOT / "benchmarks"
+    files = *folder.glob("workloads/*.py"), folder / "selective_search.py"
+    timed = set(re.findall(r"ops\.(\w+)", "".join(path.read_text() for path in files)))
+    functions = inspect.getmembers(rcnn_ops, inspect.isfunction)
+    ops = {name for name, function in functions if function.__module__.startswith("rcnn_ops.ops.")}
+    assert ops - timed == {"multiscale_roi_align"}
+    assert "MultiScaleRoIAlign" in timed

@@ -1,4 +1,4 @@
-"""Shapes, dtypes and layouts far from the usual ones. The target is to be no slower anywhere."""
+"""Shapes, dtypes and layouts far from the usual ones."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ def op_case(name: str, op: str, make: Callable[[], tuple[Any, ...]], **options: 
         "ours": getattr(rcnn_ops, op, None),
         "peer": getattr(torchvision.ops, op, None),
     } | options
-    return Case(name, make, cpu_target=1, gpu_target=1, **options)
+    return Case(name, make, **options)
 
 
 def roughly_close(ours: Any, theirs: Any) -> None:

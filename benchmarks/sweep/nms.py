@@ -3,6 +3,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torchvision
 from torch import Tensor
 
 import rcnn_ops
@@ -22,26 +23,19 @@ def _nms_inputs(make: Callable[[int], Tensor], count: int, groups: int = 0) -> t
     return boxes, inputs.distinct_scores(count).to(boxes), *ids, 0.5
 
 
-def _tenfold(count: int) -> Case:
-    """No peer finishes at this size, so ten calls on a tenth of it stand in: 1x is linear."""
+def _check_kept(kept: Tensor, arguments: tuple[Tensor, Tensor, float]) -> None:
+    """No peer finishes at this size. A box is kept just if no better kept box overlaps it."""
+    boxes, scores, threshold = arguments
+    some = torch.arange(50, device=boxes.device) * (len(boxes) // 50)
+    overlaps = torchvision.ops.box_iou(boxes[some], boxes[kept]) > threshold
+    is_dropped = (overlaps & (scores[kept] > scores[some, None])).any(1)
+    assert torch.equal(torch.isin(some, kept), ~is_dropped)
 
-    def make() -> tuple[Any, ...]:
-        return tuple(
-            _nms_inputs(partial(inputs.scattered, extent=45 * n**0.5), n)
-            for n in (count, count // 10)
-        )
 
-    return Case(
-        f"NMS, {count:,} scattered boxes",
-        make,
-        lambda large, _: rcnn_ops.nms(*large),
-        lambda _, small: [rcnn_ops.nms(*small) for _ in range(10)],
-        gpu_target=None,
-        check=lambda ours, tenths: torch.testing.assert_close(
-            len(ours), sum(map(len, tenths)), rtol=0.01, atol=0
-        ),
-        peer_name="ours on a tenth, ten times",
-    )
+def _many_scattered(count: int) -> Case:
+    make = partial(_nms_inputs, partial(inputs.scattered, extent=45 * count**0.5), count)
+    name = f"NMS, {count:,} scattered boxes"
+    return Case(name, make, rcnn_ops.nms, lambda *given: given, _check_kept, peer_name=None)
 
 
 def cases() -> Iterator[Case]:
@@ -64,5 +58,5 @@ def cases() -> Iterator[Case]:
         yield op_case(
             f"Batched NMS, {count:,} boxes, {groups:,} groups", "batched_nms", make_grouped
         )
-    yield _tenfold(100_000)
-    yield _tenfold(1_000_000)
+    yield _many_scattered(100_000)
+    yield _many_scattered(1_000_000)

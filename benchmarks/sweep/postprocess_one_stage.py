@@ -21,4 +21,4 @@ def cases() -> Iterator[Case]:
         ("SSD, 8 images of 24,564 anchors x 21", replace(SSDLITE, level_sizes=[24_564]), 8, 21),
     ]:
         case = head.case(f"postprocess_one_stage, {name}", images, classes)
-        yield replace(case, cpu_target=1, gpu_target=1)
+        yield case

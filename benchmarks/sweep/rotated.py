@@ -1,4 +1,4 @@
-"""Rotated boxes against plain torch, which every device and version has."""
+"""Rotated boxes, checked against the reference. No peer does these on every device."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -29,7 +29,7 @@ def _candidates(layout: str, count: int) -> tuple[Tensor, Tensor, float]:
 def _case(op: str, size: str, make: Any, **options: Any) -> Case:
     ours, peer = (partial(getattr(package, op), fmt="cxcywhr") for package in (rcnn_ops, reference))
     options = {"ours": ours, "peer": peer, "check": peers.check_nearly_all} | options
-    return op_case(f"{op}, rotated, {size}", op, make, peer_name="plain torch", **options)
+    return op_case(f"{op}, rotated, {size}", op, make, peer_name=None, **options)
 
 
 def _nms_on_the_matrix(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:

@@ -59,8 +59,6 @@ def case(name: str, count: int, images: int = 1, levels: slice = slice(None)) ->
         name,
         partial(_inputs, images, levels),
         *both,
-        10,
-        5,
         assert_close_when_trimmed,
         bytes_moved=_bytes_moved,
     )

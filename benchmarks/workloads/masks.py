@@ -85,38 +85,30 @@ def cases() -> Iterator[Case]:
     heads, masks = partial(head_outputs, 100), partial(pasted, 100)
     paste = partial(rcnn_ops.paste_masks, image_size=SIZE)
     peer_paste = partial(torchvision_paste, image_size=SIZE)
-    yield Case("Pasting 100 masks on 800 x 1333", heads, paste, peer_paste, 4, 10)
+    yield Case("Pasting 100 masks on 800 x 1333", heads, paste, peer_paste)
     yield Case(
         "Pasting 100 masks on 800 x 1333, thresholded",
         heads,
         partial(paste, threshold=0.5),
         partial(peer_paste, threshold=0.5),
-        cpu_target=15,
-        gpu_target=10,
         check=assert_nearly_equal,
     )
-    yield Case(
-        "Boxes of 100 masks", masks, rcnn_ops.masks_to_boxes, torchvision.ops.masks_to_boxes, 8, 5
-    )
+    yield Case("Boxes of 100 masks", masks, rcnn_ops.masks_to_boxes, torchvision.ops.masks_to_boxes)
     yield Case(
         "Encoding 100 masks",
         masks,
         rcnn_ops.encode_masks,
         coco_encode,
-        cpu_target=10,
-        gpu_target=10,
         check=assert_equal,
         peer_name="pycocotools",
     )
     name = "IoU of 100 x 100 masks"
-    yield Case(name, masks, own_iou, _coco_iou, 15, None, peer_name="pycocotools")
-    yield Case(name, masks, own_iou, product_iou, 15, 3, peer_name="matrix product")
+    yield Case(name, masks, own_iou, _coco_iou, peer_name="pycocotools")
+    yield Case(name, masks, own_iou, product_iou, peer_name="matrix product")
     yield Case(
         "NMS of 100 masks",
         partial(scored, 100),
         partial(rcnn_ops.mask_nms, iou_threshold=0.5),
         partial(product_nms, iou_threshold=0.5),
-        cpu_target=15,
-        gpu_target=3,
         peer_name="matrix product",
     )

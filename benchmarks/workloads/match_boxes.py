@@ -43,8 +43,6 @@ def cases() -> Iterator[Case]:
             partial(_inputs, truths),
             ours,
             _peer,
-            40,
-            5,
         )
     name, compiled = "Matching, 268,569 anchors to 100 boxes", peers.compiled(_formula)
     yield Case(

@@ -37,12 +37,12 @@ def case(
         partial(_pool, ops.MultiScaleRoIAlign(NAMES, size, 2))
         for ops in (rcnn_ops, torchvision.ops)
     )
-    return Case(name, partial(_inputs, images, count, layout), ours, peer, 10, 3)
+    return Case(name, partial(_inputs, images, count, layout), ours, peer)
 
 
 def cases() -> Iterator[Case]:
     name = "Pyramid RoIAlign, 1,000 RoIs x 256 channels"
     yield (forward := case(name, 1, 1000, 7))
-    yield replace(forward, name=f"{name}, backward", cpu_target=15, gpu_target=2, backward=True)
+    yield replace(forward, name=f"{name}, backward", backward=True)
     yield case(f"{name}, channels-last", 1, 1000, 7, torch.channels_last)
     yield from in_mixed_precision(forward)

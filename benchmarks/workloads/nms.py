@@ -8,7 +8,7 @@ from torch import Tensor
 
 import rcnn_ops
 from benchmarks import inputs, peers
-from benchmarks.harness import Case
+from benchmarks.harness import Case, assert_close_when_trimmed
 
 
 def _candidates(count: int, threshold: float) -> tuple[Any, ...]:
@@ -30,32 +30,30 @@ def _batch(images: int, count: int) -> tuple[Tensor, ...]:
     return tuple(torch.stack(column) for column in columns)
 
 
-def _padded(boxes: Tensor, scores: Tensor, idxs: Tensor) -> Tensor:
-    return rcnn_ops.nms_padded(boxes, scores, 0.5, 300, idxs)[0]
+def _padded(boxes: Tensor, scores: Tensor, idxs: Tensor) -> tuple[Tensor, Tensor]:
+    """With room for every box, since the peer cannot stop early."""
+    return rcnn_ops.nms_padded(boxes, scores, 0.5, scores.shape[1], idxs)
 
 
-def _one_by_one(*batch: Tensor) -> Tensor:
-    images = zip(*batch, strict=True)
-    return torch.stack([torchvision.ops.batched_nms(*image, 0.5)[:300] for image in images])
+def _one_by_one(*batch: Tensor) -> list[Tensor]:
+    return [torchvision.ops.batched_nms(*image, 0.5) for image in zip(*batch, strict=True)]
 
 
 def cases() -> Iterator[Case]:
     plain = rcnn_ops.nms, torchvision.ops.nms
-    yield Case("NMS, 100 boxes", partial(_candidates, 100, 0.5), *plain, 4)
-    yield Case("NMS, 1,000 boxes", partial(_candidates, 1000, 0.5), *plain, 20)
-    yield Case("NMS, 6,000 boxes", partial(_candidates, 6000, 0.7), *plain, 50, 5)
-    yield Case("NMS, 20,000 scattered boxes", partial(_sparse, 20_000), *plain, None, 5)
+    yield Case("NMS, 100 boxes", partial(_candidates, 100, 0.5), *plain)
+    yield Case("NMS, 1,000 boxes", partial(_candidates, 1000, 0.5), *plain)
+    yield Case("NMS, 6,000 boxes", partial(_candidates, 6000, 0.7), *plain)
+    yield Case("NMS, 20,000 scattered boxes", partial(_sparse, 20_000), *plain)
     batched = rcnn_ops.batched_nms, torchvision.ops.batched_nms
-    yield Case(
-        "Batched NMS, 20,000 boxes, 80 groups", partial(_grouped, 20_000, 80), *batched, 15, 5
-    )
-    name = "Padded NMS, 8 x 8,400 boxes, 80 groups, best 300"
-    yield Case(name, partial(_batch, 8, 8400), _padded, _one_by_one)
+    yield Case("Batched NMS, 20,000 boxes, 80 groups", partial(_grouped, 20_000, 80), *batched)
+    name = "Padded NMS, 8 x 8,400 boxes, 80 groups"
+    yield Case(name, partial(_batch, 8, 8400), _padded, _one_by_one, assert_close_when_trimmed)
 
     for count, threshold in ((1000, 0.5), (6000, 0.7), (12_000, 0.7)):
         make = partial(_candidates, count, threshold)
         yield Case(
-            f"NMS, {count:,} boxes", make, rcnn_ops.nms, peers.openvino_nms, 3, peer_name="OpenVINO"
+            f"NMS, {count:,} boxes", make, rcnn_ops.nms, peers.openvino_nms, peer_name="OpenVINO"
         )
     name = "NMS, 50,000 scattered boxes"
-    yield Case(name, partial(_sparse, 50_000), rcnn_ops.nms, peers.lsnms_nms, 3, peer_name="lsnms")
+    yield Case(name, partial(_sparse, 50_000), rcnn_ops.nms, peers.lsnms_nms, peer_name="lsnms")

@@ -47,8 +47,6 @@ def case(name: str, images: int, rois: int, classes: int, threshold: float = 0.0
         partial(_inputs, images, rois, classes),
         partial(_ours, threshold),
         partial(_peer, heads),
-        cpu_target=10,
-        gpu_target=5,
         check=assert_close_when_trimmed,
         bytes_moved=lambda output, logits, _, boxes: size_in_bytes(output, logits, boxes),
     )

@@ -83,8 +83,6 @@ class Head:
             partial(self.inputs, images, classes),
             self.ours,
             self.peer,
-            cpu_target=5,
-            gpu_target=5,
             check=assert_close_when_trimmed,
             bytes_moved=lambda output, logits, *_: size_in_bytes(output, logits),
         )

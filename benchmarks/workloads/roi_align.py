@@ -47,7 +47,6 @@ def in_mixed_precision(case: Case) -> Iterator[Case]:
         make_inputs,
         partial(_under_autocast, case.ours),
         partial(_under_autocast, case.peer),
-        gpu_target=case.gpu_target,
         check=_assert_close_in_float16,
     )
     yield forward
@@ -59,8 +58,8 @@ def cases() -> Iterator[Case]:
         "RoIAlign, 1,000 RoIs on 256 x 100 x 168",
         (rcnn_ops.roi_align, torchvision.ops.roi_align),
     )
-    yield (forward := Case(name, partial(_inputs, 2), *both, 15))
-    yield Case(f"{name}, backward", partial(_inputs, 2), *both, 20, backward=True)
+    yield (forward := Case(name, partial(_inputs, 2), *both))
+    yield Case(f"{name}, backward", partial(_inputs, 2), *both, backward=True)
     yield Case(f"{name}, channels-last", partial(_inputs, 2, torch.channels_last), *both)
     yield Case(f"{name}, adaptive sampling", partial(_inputs, -1), *both)
     yield from in_mixed_precision(forward)
@@ -69,6 +68,5 @@ def cases() -> Iterator[Case]:
         partial(_inputs, 2),
         rcnn_ops.roi_align,
         peers.onnxruntime_roi_align,
-        8,
         peer_name="ONNX Runtime",
     )

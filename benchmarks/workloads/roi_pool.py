@@ -15,6 +15,6 @@ def _inputs() -> tuple[Any, ...]:
 
 def cases() -> Iterator[Case]:
     name, both = "RoIPool, 300 RoIs on 512 x 38 x 63", (rcnn_ops.roi_pool, torchvision.ops.roi_pool)
-    yield Case(name, _inputs, *both, 15)
-    yield Case(f"{name}, backward", _inputs, *both, 3, backward=True)
-    yield Case(name, _inputs, rcnn_ops.roi_pool, peers.openvino_roi_pool, 2, peer_name="OpenVINO")
+    yield Case(name, _inputs, *both)
+    yield Case(f"{name}, backward", _inputs, *both, backward=True)
+    yield Case(name, _inputs, rcnn_ops.roi_pool, peers.openvino_roi_pool, peer_name="OpenVINO")

@@ -35,17 +35,14 @@ def _plain_loss(boxes1: Tensor, boxes2: Tensor) -> Tensor:
 def cases() -> Iterator[Case]:
     if hasattr(torch.ops.torchvision, "box_iou_rotated"):
         peer = partial(torchvision.ops.box_iou, fmt="cxcywhr")
-        for rows, columns, target in ((30, 30, None), (2000, 200, 50)):
+        for rows, columns in ((30, 30), (2000, 200)):
             name = f"Rotated IoU, {rows:,} x {columns}"
-            yield Case(
-                name, partial(_boxes, rows, columns), _iou, peer, target, 5, peers.check_nearly_all
-            )
+            yield Case(name, partial(_boxes, rows, columns), _iou, peer, peers.check_nearly_all)
     yield Case(
         "Rotated IoU, 2,000 x 200",
         partial(_boxes, 2000, 200),
         _iou,
         peers.powerboxes_rotated_iou,
-        5,
         check=lambda iou, distance: peers.check_nearly_all(
             iou, 1 - torch.from_numpy(distance).float()
         ),
@@ -54,15 +51,12 @@ def cases() -> Iterator[Case]:
     compiled = peers.compiled(partial(reference.box_iou, fmt="cxcywhr"))
     for rows, columns in ((2000, 200), (200_000, 50)):
         name = f"Rotated IoU, {rows:,} x {columns}"
-        yield Case(
-            name, partial(_boxes, rows, columns), _iou, compiled, 5, 5, peer_name="torch.compile"
-        )
+        yield Case(name, partial(_boxes, rows, columns), _iou, compiled, peer_name="torch.compile")
     yield Case(
         "Rotated IoU, 200,000 pairs, forward and backward",
         lambda: rotated_inputs.clustered(400_000, 1).chunk(2),
         partial(both_passes, _loss),
         partial(both_passes, peers.compiled(_plain_loss)),
-        1.5,
         check=peers.check_nearly_all,
         peer_name="torch.compile",
     )
@@ -73,6 +67,5 @@ def cases() -> Iterator[Case]:
             partial(_candidates, count),
             _nms,
             peers.powerboxes_rotated_nms,
-            4,
             peer_name="powerboxes",
         )

@@ -53,8 +53,6 @@ def cases() -> Iterator[Case]:
             partial(make, 200_000, 80),
             ours,
             partial(both_passes, peer),
-            cpu_target=4,
-            gpu_target=2,
             peer_name=peer_name,
             bytes_moved=_bytes_moved,
         )

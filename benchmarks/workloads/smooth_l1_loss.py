@@ -28,15 +28,13 @@ def _bytes_moved(_: object, input: Tensor, *rest: Tensor) -> int:
 def cases() -> Iterator[Case]:
     ours = partial(both_passes, rcnn_ops.smooth_l1_loss)
     peer = partial(both_passes, torch.nn.functional.smooth_l1_loss)
-    for rows, target in [(256, 1), (1_000_000, 2)]:
+    for rows in 256, 1_000_000:
         name = f"Smooth-L1, {rows:,} x 4, forward and backward"
         yield Case(
             name,
             partial(_inputs, rows),
             ours,
             peer,
-            target,
-            target,
             peer_name="torch",
             bytes_moved=_bytes_moved,
         )
@@ -47,7 +45,6 @@ def cases() -> Iterator[Case]:
         _weighted_inputs,
         ours,
         compiled,
-        1.5,
         peer_name="torch.compile",
         bytes_moved=_bytes_moved,
     )

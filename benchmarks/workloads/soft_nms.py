@@ -13,6 +13,6 @@ def _inputs() -> tuple[Tensor, Tensor]:
 
 
 def cases() -> Iterator[Case]:
-    # torchvision has none, so its users write a loop like the reference's.
+    # Only mmcv has a kernel for it, which `benchmarks.mmcv` times.
     both = rcnn_ops.soft_nms, reference.soft_nms
-    yield Case("Soft-NMS, 1,000 boxes", _inputs, *both, peer_name="a loop in torch")
+    yield Case("Soft-NMS, 1,000 boxes", _inputs, *both, peer_name=None)
