@@ -1,4 +1,8 @@
-"""Fast CPU and CUDA kernels for two-stage detectors, as torch ops."""
+"""Fast CPU and CUDA kernels for object detectors, as torch ops.
+
+A box is `(x1, y1, x2, y2)` in pixels, unless `fmt` says otherwise. The examples assume
+`import torch, rcnn_ops` and `from rcnn_ops import *`.
+"""
 
 from rcnn_ops.integration.accelerate import accelerate
 from rcnn_ops.integration.detectron2 import patch_detectron2

@@ -32,7 +32,7 @@ def _add_size_options(
 
 
 def _add_device_options(add: Any) -> None:
-    add("--device", help="cpu, cuda or a GPU's number (default: a GPU if there is one)")
+    add("--device", help="cpu, cuda or a GPU's number (default: a GPU, if the kernels run on it)")
     add("--precision", choices=PRECISIONS, help="auto: 16 bits where the hardware has them")
 
 

@@ -10,6 +10,7 @@ import torch
 
 import rcnn_ops
 from benchmarks import rotated_inputs
+from documented_examples import run_example
 
 IS_INSTALLED = find_spec("detectron2") is not None
 NAMES = "nms_rotated", "box_iou_rotated", "roi_align_rotated_forward", "roi_align_rotated_backward"
@@ -101,3 +102,7 @@ def test_results_are_those_of_the_compiled_extension():
     expected = results()
     with rcnn_ops.patch_detectron2():
         torch.testing.assert_close(results(), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_the_documented_example(package):
+    run_example(rcnn_ops.patch_detectron2)

@@ -13,6 +13,7 @@ import torch
 
 import rcnn_ops
 from benchmarks import rotated_inputs
+from documented_examples import run_example
 
 each = pytest.mark.parametrize
 
@@ -32,6 +33,10 @@ def uncompiled(ops, is_compiled):
     if is_compiled:
         pytest.skip("mmcv is compiled")
     return ops
+
+
+def test_the_documented_example():
+    run_example(rcnn_ops.patch_mmcv)
 
 
 def test_nms_keeps_mmcvs_conventions(ops):

@@ -1,4 +1,7 @@
-"""Labelled photos, in the formats that people have them. Needs the `models` extra."""
+"""Labelled photos, in the formats that people have them. Needs the `models` extra.
+
+In the examples, `DATA` is a folder of 20 labelled photos.
+"""
 
 from rcnn_ops.data.dataset import Dataset, LabelledImage
 from rcnn_ops.data.discovery import read_dataset

@@ -16,17 +16,26 @@ _MOST_LISTED = 100  # bad files in a refusal; checking stops there, so that it c
 
 @dataclass
 class LabelledImage:
+    """An image file and its N boxes. It holds no pixels: `read_image` gives those."""
+
     path: Path
+    """The image's file."""
     width: int
+    """In pixels, after the rotation if `upright`."""
     height: int
+    """Likewise."""
     upright: bool
     """Whether the labels are for the image after its EXIF rotation."""
     boxes: NDArray[np.float32]
+    """`[N, 4]` corners in pixels, clipped to the image."""
     labels: NDArray[np.int64]
-    """Counted from 1."""
+    """`[N]`, counted from 1."""
     crowd: NDArray[np.bool_]
+    """`[N]`: COCO's `iscrowd`."""
     difficult: NDArray[np.bool_]
+    """`[N]`: VOC's `difficult`."""
     areas: NDArray[np.float32]
+    """`[N]`: COCO's `area`, or else that of the box."""
     skipped: int = 0
     """How many boxes had no size inside the image."""
     image_id: int | str | None = None
@@ -40,11 +49,15 @@ class LabelledImage:
 
 @dataclass
 class Dataset:
+    """Labelled images and their classes, as `read_dataset` gives them."""
+
     images: list[LabelledImage]
     class_names: list[str]
+    """Label `i + 1` is `class_names[i]`."""
     category_ids: list[int]
     """Each class's id in the COCO file; its YOLO number plus 1; or in VOC its label."""
     origin: str = ""
+    """The format and the split, in words."""
     split: str | None = None
     """The split that was read, or None if these are all the images."""
     splits: list[str] = field(default_factory=list)
@@ -61,6 +74,8 @@ class Dataset:
         return bool(self.splits)
 
     def summary(self) -> str:
+        """What was read and what was left out, for the user."""
+
         counts = {
             "images": len(self.images),
             "boxes": sum(len(image.boxes) for image in self.images),

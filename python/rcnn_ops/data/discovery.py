@@ -157,6 +157,11 @@ def read_dataset(
     Raises:
         InputError: if the layout is ambiguous, or over a tenth of the files are bad. Fewer are
             left out, and listed in the result's `skipped_files`.
+
+    Example:
+        >>> dataset = read_dataset("DATA")
+        >>> len(dataset.images), dataset.class_names, dataset.images[0].boxes.shape
+        (20, ['cat', 'dog'], (2, 4))
     """
     path = Path(os.path.abspath(path))
     if not path.exists():

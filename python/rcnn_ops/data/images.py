@@ -74,10 +74,19 @@ def check_image(path: Path) -> ImageFacts:
 
 
 def find_photos(path: str | Path) -> tuple[list[Path], list[SkippedFile]]:
-    """The photos under a folder (or the one file) that can be read, and what is passed over.
+    """The photos that can be read, and what is passed over. Every file is decoded once.
 
-    Every file is decoded once. The second list has the files that look like photos but cannot be
-    read. A file of several pages is in both lists, because only its first page is read.
+    Args:
+        path: a folder, which is searched with its subfolders, or one file.
+
+    Returns:
+        The photos, and the files that look like photos but cannot be read. A file of several pages
+        is in both lists, because only its first page is read.
+
+    Example:
+        >>> photos, skipped = find_photos("DATA")
+        >>> len(photos), skipped
+        (20, [])
     """
     path = Path(path)
     files = [file for file in list_files(path) if file.suffix.lower() in SUFFIXES]
@@ -130,8 +139,13 @@ def read_image(path: str | Path, *, upright: bool = True, least_side: int | None
     A 16-bit image that uses less than half of its range is stretched from black to white.
 
     Args:
+        path: a file in a format that Pillow reads.
         upright: whether to apply the EXIF rotation.
         least_side: lets a large JPEG be decoded smaller, which is quicker, down to this side.
+
+    Example:
+        >>> read_image("DATA/1.png").shape
+        torch.Size([3, 48, 64])
     """
     with _opened(Path(path)) as image:
         is_deep_colour = any(re.search(r"RGB[AX]?;16[BLN]", str(tile[3])) for tile in image.tile)

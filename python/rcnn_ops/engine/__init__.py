@@ -1,4 +1,8 @@
-"""Training, evaluation, detection and checkpoints. Needs the `models` extra."""
+"""Training, evaluation, detection and checkpoints. Needs the `models` extra.
+
+In the examples, `DATA` is a folder of 20 labelled photos, `RUN` a run that was trained on it, and
+`STOPPED_RUN` one that did not finish.
+"""
 
 from rcnn_ops.engine.checkpoint import load, save
 from rcnn_ops.engine.detection import detect

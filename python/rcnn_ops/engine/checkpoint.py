@@ -63,7 +63,18 @@ def trained_on(weights: Path) -> frozenset[str]:
 
 
 def save(model: Detector, folder: str | Path, weights: dict[str, Tensor] | None = None) -> None:
-    """Writes a checkpoint, or new weights into one of the same model: its own, or `weights`."""
+    """Writes a checkpoint, or new weights into one of the same model.
+
+    Args:
+        model: any of the three detectors.
+        folder: it is made if need be.
+        weights: a `state_dict` to store in place of the model's own.
+
+    Example:
+        >>> engine.save(engine.load("RUN"), "COPY")
+        >>> engine.load("COPY").kind
+        'faster-rcnn'
+    """
     folder, description = Path(folder), describe(model.kind, model.config)
     # Two files cannot be replaced at once, so the description is never replaced at all.
     if not (folder / CONFIG).exists():
@@ -105,14 +116,21 @@ def load(
     min_size: int | None = None,
     tile_size: int | None = None,
 ) -> Detector:
-    """The detector in a folder, ready to detect. Loading runs no stored code and downloads nothing.
-
-    The name "fasterrcnn_resnet50_fpn" instead fetches torchvision's COCO weights.
+    """The detector in a folder, ready to detect. Loading runs no stored code.
 
     Args:
+        run: that folder, and nothing is downloaded. Or "fasterrcnn_resnet50_fpn", which fetches
+            torchvision's COCO weights.
+        device: "cpu", "cuda" or a GPU's number. By default a GPU, if our kernels can run on it.
+        precision: of the layers: "float32", "bfloat16", "float16", or "auto" for 16 bits where the
+            hardware has them.
         max_detections: replaces the stored limit for an image, and raises those on proposals.
         min_size: the shorter side to which images or tiles are resized. The longer follows it.
         tile_size: the side of the tiles into which larger images are cut, or 0 for none.
+
+    Example:
+        >>> engine.load("RUN", device="cpu").config.class_names
+        ['cat', 'dog']
     """
     by_name = str(run) == torchvision_weights.NAME and not Path(run).exists()
     model = _torchvision_model() if by_name else _stored_model(Path(run))

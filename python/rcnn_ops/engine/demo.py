@@ -43,15 +43,15 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "strides": _STRIDES,
         "anchor_sizes": [[3 * stride, 4.5 * stride] for stride in _STRIDES],
         "anchor_ratios": [0.9, 1.4, 2.6],
-        "canonical_scale": 48,
+        "canonical_scale": 64,
         "channels": 32,
         "head_width": 160,
         "train_proposals": [300, 250],
-        "test_proposals": [6000, 3000],
+        "test_proposals": [6000, 6000],
         "rois_per_image": 256,
         "jittered_objects": 32,
         "positive_share": 0.4,
-        "roi_context": 0,  # a digit's neighbours say nothing of it
+        "roi_context": 0.15,  # tells a digit from a part of a larger one, or of a ruled line
         "disjoint_objects": True,
         "max_detections": 1000,
         "learning_rate": 3e-3,

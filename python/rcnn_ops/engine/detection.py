@@ -134,6 +134,7 @@ def detect(
     If it is stopped, it writes the results so far, and the same call goes on from there.
 
     Args:
+        model: as from `load` or `train`.
         images: files, or folders to search. Those that cannot be read are named and skipped.
         out: the folder to write to; by default a new one here.
         threshold: the least score that is drawn. A photo's results hold every detection.
@@ -143,6 +144,11 @@ def detect(
         file's number if its stem is one, or else that stem; files that would share an id get their
         paths. A video's have a `frame`, from 0, which also ends their id. Boxes are for the image
         after its EXIF rotation.
+
+    Example:
+        >>> rows = engine.detect(engine.load("RUN"), "DATA/1.png", "FOUND")
+        >>> rows[0]["image_id"], sorted(path.name for path in Path("FOUND").iterdir())
+        (1, ['1.png', 'detections.json'])
     """
     check_threshold(threshold)
     given = [images] if isinstance(images, (str, Path)) else images

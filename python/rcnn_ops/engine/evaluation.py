@@ -170,12 +170,20 @@ def evaluate(
     returned even if a picture cannot be written.
 
     Args:
+        model: as from `load` or `train`.
+        data: what `read_dataset` takes, or a `Dataset`.
         split: by default "test" or "val", or else everything, less the images that the model was
             trained on. A split that is named, or "all", is scored whole.
+        labels: "voc", "coco" or "yolo", for a folder that holds several.
         plot: a file for the precision-recall curves.
         results: a file for the detections in COCO's results format, with the dataset's own ids.
             The scores then list the `image_ids` that they are for.
         out: a folder for those curves, the confusion matrix and pictures of the worst images.
+
+    Example:
+        >>> scores = engine.evaluate(engine.load("RUN"), "DATA")
+        >>> scores["images"], scores["training_images_left_out"], 0 <= scores["AP"] <= 1
+        (2, 18, True)
     """
     report = assess(model, data, split, labels, results)
     if results:

@@ -243,7 +243,17 @@ def export(model: Detector, path: str | Path) -> None:
 
     Its input `image` is RGB uint8 `[H, W, 3]`, of any size. Its outputs are the model's `boxes`
     `[N, 4]`, `scores` and `labels`, best first. The metadata's `class_names` is a JSON list, in
-    which label 1 is the first. It replaces no file but an earlier export.
+    which label 1 is the first.
+
+    Args:
+        model: a Faster R-CNN.
+        path: the file to write. It replaces none but an earlier export.
+
+    Example:
+        >>> import onnxruntime
+        >>> engine.export(engine.load("RUN"), "model.onnx")
+        >>> [output.name for output in onnxruntime.InferenceSession("model.onnx").get_outputs()]
+        ['boxes', 'scores', 'labels']
     """
     path = Path(path)
     if model.uses_selective_search:

@@ -80,16 +80,22 @@ def all_detections(
 
 @torch.no_grad()
 def predict(model: Detector, image: AnyImage, threshold: float = 0.5) -> dict[str, Any]:
-    """The objects in one image whose scores reach `threshold`, best first. It writes nothing.
+    """The objects in one image, best first. It writes nothing.
 
     Args:
+        model: as from `load` or `train`.
         image: a path or a PIL image, which is turned as its EXIF says; or an array `[H, W, 3]` or
             a tensor `[3, H, W]`, of uint8 or of floats from 0 to 1. Colours are RGB, not OpenCV's
             BGR. Grey and RGBA work too.
+        threshold: the least score.
 
     Returns:
         `boxes` `[N, 4]` as corners in pixels, `scores` `[N]` and `labels` `[N]`, on the CPU and
         without gradients; and `names`, the class of each.
+
+    Example:
+        >>> sorted(engine.predict(engine.load("RUN"), "DATA/1.png"))
+        ['boxes', 'labels', 'names', 'scores']
     """
     check_threshold(threshold)
     found = all_detections(model, _as_pixels(image))

@@ -44,9 +44,19 @@ def _lines(centres: NDArray[Any], heights: NDArray[Any], slope: float) -> list[l
 
 
 def as_text(boxes: ArrayLike, names: Sequence[str]) -> str:
-    """The `names` of `[N, 4]` boxes, line by line. Single characters that stand close are joined.
+    """What was found, in reading order. Single characters that stand close are joined.
 
     The page may be turned by up to about 15 degrees.
+
+    Args:
+        boxes: `[N, 4]`, as from `predict`.
+        names: the class of each.
+
+    Example:
+        >>> boxes = [[12, 0, 22, 20], [0, 0, 10, 20], [0, 40, 10, 60]]
+        >>> print(engine.as_text(boxes, ["2", "4", "7"]))
+        42
+        7
     """
     corners = np.asarray(boxes, float).reshape(-1, 2, 2)
     if not len(corners):

@@ -124,13 +124,15 @@ def train(
     allow_new_data: bool = False,
     **settings: Any,
 ) -> Detector:
-    """Trains a detector into the folder `out`, or resumes the same run there, and returns it.
+    """Trains a detector, or resumes the same run, and returns it.
 
     Args:
-        data: what `read_dataset` takes, with `split` (by default "train") and `labels`. Where there
-            is no val split, a tenth is set aside, unless `split` is "all". A `Dataset` is taken
-            whole.
+        data: what `read_dataset` takes. Where there is no val split, a tenth is set aside. A
+            `Dataset` is taken whole.
+        out: the run's folder.
         model: "faster-rcnn", which is the default, "fast-rcnn" or "rcnn".
+        split: by default "train". With "all", every image is trained on.
+        labels: "voc", "coco" or "yolo", for a folder that holds several.
         validation: whether to score the model as it trains, on the val split or that tenth, and to
             keep the best one; or the `Dataset` to score it on.
         epochs: 20 unless `minutes` is given. For R-CNN, 0 skips fine-tuning.
@@ -140,11 +142,18 @@ def train(
         learning_rate: at its peak, for new layers. Pretrained ones get 4% of it.
         flip: mirror half of the images. By default they are, unless a class is a single character
             or says left or right.
+        seed: of the new layers, the order of the images and their variation.
         pretrained: whether to fetch the backbone's weights from the hub, or a file that holds them.
         start_from: what `load` takes. That model is fine-tuned, for the same classes or others.
+        device, precision: as for `load`.
         allow_new_data: resume although images or boxes have changed.
         settings: fields of `DetectorConfig`. By default `min_size` and `tile_size` follow the
             objects' size, and `max_detections` and the proposals the most crowded image.
+
+    Example:
+        >>> small = {"backbone": "test_resnet", "pretrained": False, "min_size": 64}
+        >>> engine.train("DATA", "NEW_RUN", epochs=1, **small).config.class_names
+        ['cat', 'dog']
     """
     started, run = time.monotonic(), RunFolder(Path(out))
     source = None
@@ -212,8 +221,13 @@ def resume(run: str | Path, data: str | Path | Dataset | None = None, **options:
     """Goes on with the unfinished run in a folder, as it was started.
 
     Args:
+        run: that folder.
         data: only if it has moved, or was a `Dataset`.
         options: of `train`, such as another `device`.
+
+    Example:
+        >>> engine.resume("STOPPED_RUN").kind
+        'faster-rcnn'
     """
     if not (record := RunFolder(Path(run)).read_record()):
         raise InputError(f"{run} holds no training run")

@@ -87,12 +87,22 @@ def _restore_cell_anchors(generator: Any) -> None:
 
 
 def accelerate(model: Model) -> Model:
-    """Makes a detector of torchvision's use the fused ops, in place; returns it.
+    """Makes a detector of torchvision's use the fused ops, in place, and returns it.
 
-    `model` is a Faster, Mask or Keypoint R-CNN, a RetinaNet, FCOS, SSD or SSDlite, or any module
-    that holds one. Its `state_dict` does not change. What has been replaced or hooked, now or
-    later, is still called: a step that would skip it stays torchvision's, with a warning here that
-    says why.
+    Its `state_dict` does not change. What has been replaced or hooked, now or later, is still
+    called: a step that would skip it stays torchvision's, with a warning here that says why.
+
+    Args:
+        model: a Faster, Mask or Keypoint R-CNN, a RetinaNet, FCOS, SSD or SSDlite, or any module
+            that holds one.
+
+    Example:
+        >>> from torchvision.models.detection import ssdlite320_mobilenet_v3_large
+        >>> model = accelerate(ssdlite320_mobilenet_v3_large(weights_backbone=None)).eval()
+        >>> with torch.no_grad():
+        ...     (found,) = model([torch.rand(3, 240, 320)])
+        >>> sorted(found)
+        ['boxes', 'labels', 'scores']
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, expected a torch.nn.Module")

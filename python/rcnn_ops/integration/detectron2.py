@@ -129,10 +129,19 @@ def _stand_in_if_needed(extension: MissingExtension) -> None:
 
 
 def patch_detectron2() -> Patch:
-    """Makes detectron2's rotated IoU, NMS and RoIAlign run our kernels, and work with no compiled
-    extension. Call it before importing from detectron2. `patch_torchvision` serves its other ops.
+    """Makes detectron2's rotated IoU, NMS and RoIAlign run our kernels, with nothing compiled.
 
-    Patching again changes nothing, and so undoes nothing.
+    Call it before importing from detectron2. `patch_torchvision` serves its other ops. Patching
+    again changes nothing, and so undoes nothing.
+
+    Returns:
+        The patch, which can be undone.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 4, 2, 0], [0, 0, 2, 4, 90]])
+        >>> with patch_detectron2():
+        ...     torch.ops.detectron2.nms_rotated(boxes, torch.tensor([0.4, 0.9]), 0.5)
+        tensor([1])
     """
     require_cpu_kernels()
     importlib.import_module("detectron2")  # under `rcnn-ops run`, this patches it

@@ -95,16 +95,20 @@ def _serve_rotated_layer() -> Undo:
 
 
 def patch_mmcv() -> Patch:
-    """Makes `mmcv.ops` run our kernels, and work with no compiled mmcv. Call it before importing
-    mmdet, mmrotate or `mmcv.ops`.
+    """Makes `mmcv.ops` run our kernels, and work with no compiled mmcv.
 
-    A call that we would answer otherwise, or not at all, goes to the compiled mmcv. Without one it
-    raises `NotImplementedError`, with the op's name. Patching again changes nothing, and so undoes
-    nothing.
+    Call it before importing mmdet, mmrotate or `mmcv.ops`. A call that we would answer otherwise,
+    or not at all, goes to the compiled mmcv. Without one it raises `NotImplementedError`, with the
+    op's name. Patching again changes nothing, and so undoes nothing.
+
+    Returns:
+        The patch, which can be undone.
 
     Example:
-        rcnn_ops.patch_mmcv()
-        from mmdet.apis import DetInferencer
+        >>> with patch_mmcv():
+        ...     from mmcv.ops import bbox_overlaps
+        ...     bbox_overlaps(torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[0.0, 0, 2, 1]]))
+        tensor([[0.5000]])
     """
     require_cpu_kernels()
     extension = provide_extension()

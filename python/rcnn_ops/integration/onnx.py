@@ -11,6 +11,17 @@ def onnx_translations() -> dict[Any, Callable[..., Any]]:
 
     Covers NMS, every form of IoU but the losses, the RoI ops, `decode_boxes` and the fused stages,
     and so a Faster R-CNN after `accelerate`.
+
+    Example:
+        >>> class Keep(torch.nn.Module):
+        ...     def forward(self, boxes, scores):
+        ...         return rcnn_ops.nms(boxes, scores, 0.5)
+        >>> inputs, table = (torch.rand(9, 4), torch.rand(9)), onnx_translations()
+        >>> program = torch.onnx.export(
+        ...     Keep().eval(), inputs, dynamo=True, custom_translation_table=table, verbose=False
+        ... )
+        >>> "NonMaxSuppression" in {node.op_type for node in program.model.graph}
+        True
     """
     try:
         from rcnn_ops.integration import onnx_operators, onnx_stages

@@ -14,6 +14,22 @@ from rcnn_ops.ops.postprocess_detections import Detections
 
 
 class FastRCNN(Detector):
+    """Scores and refines the proposals of selective search, on one feature map of the image.
+
+    Args:
+        class_names: without the background.
+        pretrained: whether to fetch the backbone's weights from the hub, or a file that holds them.
+        settings: fields of `DetectorConfig`.
+
+    Example:
+        >>> model = FastRCNN(["cat"], pretrained=False, backbone="test_resnet", min_size=64)
+        >>> target = {"boxes": torch.tensor([[8.0, 8, 40, 40]]), "labels": torch.tensor([1])}
+        >>> losses = model([torch.rand(3, 64, 64)], [target])
+        >>> sum(losses.values()).backward()
+        >>> sorted(model.eval()([torch.rand(3, 64, 64)])[0])
+        ['boxes', 'labels', 'scores']
+    """
+
     kind = "fast-rcnn"
     defaults: ClassVar[dict[str, Any]] = {
         "strides": (16,),

@@ -14,6 +14,22 @@ from rcnn_ops.models.proposal_network import ProposalNetwork
 
 
 class FasterRCNN(FastRCNN):
+    """Scores and refines the proposals of its own proposal network.
+
+    Args:
+        class_names: without the background.
+        pretrained: whether to fetch the backbone's weights from the hub, or a file that holds them.
+        settings: fields of `DetectorConfig`.
+
+    Example:
+        >>> model = FasterRCNN(["cat"], pretrained=False, backbone="test_resnet", min_size=64)
+        >>> target = {"boxes": torch.tensor([[8.0, 8, 40, 40]]), "labels": torch.tensor([1])}
+        >>> losses = model([torch.rand(3, 64, 64)], [target])
+        >>> sum(losses.values()).backward()
+        >>> sorted(model.eval()([torch.rand(3, 64, 64)])[0])
+        ['boxes', 'labels', 'scores']
+    """
+
     kind = "faster-rcnn"
     defaults: ClassVar[dict[str, Any]] = {}
     training_defaults: ClassVar[dict[str, Any]] = {
@@ -44,7 +60,10 @@ class FasterRCNN(FastRCNN):
         """A copy of torchvision's `fasterrcnn_resnet50_fpn` that gives the same detections.
 
         It is in evaluation mode and in float32; set `precision = "auto"` for bfloat16.
-        `class_names` default to COCO's for 91 classes, and otherwise to the labels' numbers.
+
+        Args:
+            model: torchvision's, which is left as it is.
+            class_names: by default COCO's for 91 classes, and otherwise the labels' numbers.
         """
         copy = cls(pretrained=False, **torchvision_weights.settings(model, class_names))
         copy.load_state_dict(torchvision_weights.state_dict(model, copy.backbone.folded_norms))

@@ -14,9 +14,11 @@ from rcnn_ops.ops.postprocess_detections import Detections
 
 
 class GraphedDetector:
-    """Detects as `model` does, replaying one graph for each of the latest few resized shapes.
+    """Detects as a Faster R-CNN does, replaying a CUDA graph for each resized shape.
 
-    `model` is on a GPU, and its settings and layers are not changed afterwards.
+    Args:
+        model: on a GPU. Its settings and layers must not be changed afterwards.
+        shapes: how many of the latest shapes keep their graph.
     """
 
     def __init__(self, model: FasterRCNN, shapes: int = 8) -> None:

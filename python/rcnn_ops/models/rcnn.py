@@ -71,9 +71,23 @@ class RegionNetwork(nn.Module):
 
 
 class RCNN(Detector):
-    """Its losses fine-tune the CNN; `engine.train` then fits the SVMs and regressors.
+    """Runs a CNN on a crop of each of selective search's proposals.
 
-    Until it has, the model detects with the softmax and leaves proposals as they are.
+    Its losses fine-tune the CNN; `engine.train` then fits the SVMs and regressors. Until it has,
+    the model detects with the softmax and leaves proposals as they are.
+
+    Args:
+        class_names: without the background.
+        pretrained: whether to fetch the backbone's weights from the hub, or a file that holds them.
+        settings: fields of `DetectorConfig`.
+
+    Example:
+        >>> model = RCNN(["cat"], pretrained=False, backbone="test_resnet", min_size=64)
+        >>> target = {"boxes": torch.tensor([[8.0, 8, 40, 40]]), "labels": torch.tensor([1])}
+        >>> losses = model([torch.rand(3, 64, 64)], [target])
+        >>> sum(losses.values()).backward()
+        >>> sorted(model.eval()([torch.rand(3, 64, 64)])[0])
+        ['boxes', 'labels', 'scores']
     """
 
     kind = "rcnn"

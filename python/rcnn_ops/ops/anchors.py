@@ -17,10 +17,20 @@ def stride_pair(stride: Stride) -> tuple[int, int]:
 def make_cell_anchors(
     sizes: Sequence[float], aspect_ratios: Sequence[float] = (0.5, 1.0, 2.0)
 ) -> Tensor:
-    """The float32 anchors `[len(aspect_ratios) * len(sizes), 4]` of one cell, around the origin.
+    """The anchors of one cell, around the origin.
 
-    A size is the root of the area, and a ratio is height over width. As in torchvision, sizes vary
-    fastest and corners are rounded to whole pixels.
+    As in torchvision, sizes vary fastest and corners are rounded to whole pixels.
+
+    Args:
+        sizes: each is the root of an anchor's area, in pixels.
+        aspect_ratios: each is height over width.
+
+    Returns:
+        float32 `[len(aspect_ratios) * len(sizes), 4]`.
+
+    Example:
+        >>> make_cell_anchors([32], aspect_ratios=[1, 4]).tolist()
+        [[-16.0, -16.0, 16.0, 16.0], [-8.0, -32.0, 8.0, 32.0]]
     """
     for name, values in (("sizes", sizes), ("aspect_ratios", aspect_ratios)):
         if not values or not all(value > 0 for value in values):
@@ -34,10 +44,19 @@ def make_cell_anchors(
 def generate_anchors(
     cell_anchors: Sequence[Tensor], grid_sizes: Sequence[Sequence[int]], strides: Sequence[Stride]
 ) -> Tensor:
-    """All anchors `[N, 4]` of an image, ordered by level, row, column and cell anchor.
+    """All anchors of an image. Each argument has one entry per level.
 
-    Each argument has one entry per level: its `[A, 4]` cell anchors, its `(height, width)` in
-    cells, and the pixels between cells, as one number or `(vertical, horizontal)`.
+    Args:
+        cell_anchors: `[A, 4]`, as from `make_cell_anchors`.
+        grid_sizes: `(height, width)` in cells.
+        strides: the pixels between cells, as one number or `(vertical, horizontal)`.
+
+    Returns:
+        `[N, 4]`, ordered by level, row, column and cell anchor.
+
+    Example:
+        >>> generate_anchors([make_cell_anchors([8], [1])], [(1, 2)], [16]).tolist()
+        [[-4.0, -4.0, 4.0, 4.0], [12.0, -4.0, 20.0, 4.0]]
     """
     if not len(cell_anchors) == len(grid_sizes) == len(strides) > 0:
         raise ValueError(

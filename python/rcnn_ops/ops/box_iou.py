@@ -209,17 +209,55 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
 
 
 def generalized_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    """As `box_iou`, less the share of the enclosing box that neither box covers."""
+    """As `box_iou`, less the share of the enclosing box that neither box covers.
+
+    Args:
+        boxes1: `[..., N, 4]`.
+        boxes2: `[..., M, 4]`. Leading dimensions broadcast.
+
+    Returns:
+        `[..., N, M]`, from -1 to 1.
+
+    Example:
+        >>> generalized_box_iou(torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[3.0, 0, 4, 1]]))
+        tensor([[-0.5000]])
+    """
     return _all_pairs(boxes1, boxes2, "giou", 0.0)
 
 
 def distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
-    """As `box_iou`, less the centres' squared distance over the enclosure's squared diagonal."""
+    """As `box_iou`, less the centres' squared distance over the enclosure's squared diagonal.
+
+    Args:
+        boxes1: `[..., N, 4]`.
+        boxes2: `[..., M, 4]`. Leading dimensions broadcast.
+        eps: is added to that squared diagonal.
+
+    Returns:
+        `[..., N, M]`, from -1 to 1.
+
+    Example:
+        >>> distance_box_iou(torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[1.0, 0, 2, 1]]))
+        tensor([[-0.2000]])
+    """
     return _all_pairs(boxes1, boxes2, "diou", eps)
 
 
 def complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float = 1e-7) -> Tensor:
-    """As `distance_box_iou`, less a term for the difference in aspect ratio."""
+    """As `distance_box_iou`, less a term for the difference in aspect ratio.
+
+    Args:
+        boxes1: `[..., N, 4]`.
+        boxes2: `[..., M, 4]`. Leading dimensions broadcast.
+        eps: keeps the divisions finite.
+
+    Returns:
+        `[..., N, M]`.
+
+    Example:
+        >>> complete_box_iou(torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[0.0, 0, 2, 1]]))
+        tensor([[0.4468]])
+    """
     return _all_pairs(boxes1, boxes2, "ciou", eps)
 
 
@@ -232,6 +270,11 @@ def paired_box_iou(boxes1: Tensor, boxes2: Tensor, kind: str = "iou", fmt: str =
         kind: "iou", or "iof" for the intersection over the area of the box of `boxes1`. Upright
             boxes also have "giou", "diou" and "ciou".
         fmt: one of `box_convert`'s formats, which also sets K.
+
+    Example:
+        >>> part, whole = torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[0.0, 0, 2, 2]])
+        >>> paired_box_iou(part, whole), paired_box_iou(part, whole, "iof")
+        (tensor([0.2500]), tensor([1.]))
     """
     if fmt == "xyxy" or fmt == "cxcywhr":
         return _pairs(boxes1, boxes2, kind, 1e-7, False, "none", fmt == "cxcywhr")
@@ -243,19 +286,64 @@ def paired_box_iou(boxes1: Tensor, boxes2: Tensor, kind: str = "iou", fmt: str =
 def generalized_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
-    """1 - generalized IoU of corresponding boxes `[..., 4]`, reduced by "none", "mean" or "sum"."""
+    """1 minus the generalized IoU of corresponding boxes.
+
+    Args:
+        boxes1: `[..., 4]`.
+        boxes2: `[..., 4]`. Leading dimensions broadcast.
+        reduction: "none", "mean" or "sum".
+        eps: keeps the divisions finite.
+
+    Returns:
+        A loss for each pair `[...]`, or one number.
+
+    Example:
+        >>> predicted, target = torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[3.0, 0, 4, 1]])
+        >>> generalized_box_iou_loss(predicted, target)
+        tensor([1.5000])
+    """
     return _pairs(boxes1, boxes2, "giou", eps, True, reduction)
 
 
 def distance_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
-    """1 - distance IoU of corresponding boxes `[..., 4]`, reduced by "none", "mean" or "sum"."""
+    """1 minus the distance IoU of corresponding boxes.
+
+    Args:
+        boxes1: `[..., 4]`.
+        boxes2: `[..., 4]`. Leading dimensions broadcast.
+        reduction: "none", "mean" or "sum".
+        eps: keeps the divisions finite.
+
+    Returns:
+        A loss for each pair `[...]`, or one number.
+
+    Example:
+        >>> predicted, target = torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[1.0, 0, 2, 1]])
+        >>> distance_box_iou_loss(predicted, target)
+        tensor([1.2000])
+    """
     return _pairs(boxes1, boxes2, "diou", eps, True, reduction)
 
 
 def complete_box_iou_loss(
     boxes1: Tensor, boxes2: Tensor, reduction: str = "none", eps: float = 1e-7
 ) -> Tensor:
-    """1 - complete IoU of corresponding boxes `[..., 4]`, reduced by "none", "mean" or "sum"."""
+    """1 minus the complete IoU of corresponding boxes.
+
+    Args:
+        boxes1: `[..., 4]`.
+        boxes2: `[..., 4]`. Leading dimensions broadcast.
+        reduction: "none", "mean" or "sum".
+        eps: keeps the divisions finite.
+
+    Returns:
+        A loss for each pair `[...]`, or one number.
+
+    Example:
+        >>> predicted, target = torch.tensor([[0.0, 0, 1, 1]]), torch.tensor([[0.0, 0, 2, 1]])
+        >>> complete_box_iou_loss(predicted, target)
+        tensor([0.5532])
+    """
     return _pairs(boxes1, boxes2, "ciou", eps, True, reduction)

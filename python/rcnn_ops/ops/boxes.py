@@ -47,7 +47,19 @@ def _widened(boxes: Tensor, numbers: int = 4) -> Tensor:
 
 
 def box_area(boxes: Tensor, fmt: str = "xyxy") -> Tensor:
-    """The areas `[...]`: int64 for integer boxes, and at least float32 for the rest."""
+    """The area of each box.
+
+    Args:
+        boxes: `[..., 4]`.
+        fmt: "xyxy", "xywh" or "cxcywh".
+
+    Returns:
+        `[...]`: int64 for integer boxes, and at least float32 for the rest.
+
+    Example:
+        >>> box_area(torch.tensor([[1, 1, 4, 3]]))
+        tensor([6])
+    """
     _check_format(fmt, "fmt")
     x, y, third, fourth = _widened(boxes).unbind(-1)
     return (third - x) * (fourth - y) if fmt == "xyxy" else third * fourth
@@ -66,7 +78,7 @@ def _convert_axis(point: Tensor, rest: Tensor, in_fmt: str, out_fmt: str) -> tup
 
 
 def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
-    """Converts `boxes` `[..., K]` from `in_fmt` to `out_fmt`: both upright, or both rotated.
+    """Converts boxes between two upright formats, or between two rotated ones.
 
     | Format | K | A box is |
     |---|---|---|
@@ -79,6 +91,15 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
 
     Half-precision boxes come back as float32. Integer boxes come back as int64, or as float32 if
     a centre or an angle has to be worked out or applied.
+
+    Args:
+        boxes: `[..., K]`.
+        in_fmt: the format that they have.
+        out_fmt: the format of the result.
+
+    Example:
+        >>> box_convert(torch.tensor([[10.0, 20, 30, 60]]), "xyxy", "cxcywh")
+        tensor([[20., 40., 20., 40.]])
     """
     numbers = numbers_in_a_box(in_fmt, "in_fmt")
     if (numbers == 4) != (numbers_in_a_box(out_fmt, "out_fmt") == 4):
@@ -98,7 +119,19 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
 
 
 def clip_boxes_to_image(boxes: Tensor, size: tuple[int, int]) -> Tensor:
-    """Clips boxes to an image of `size` `(height, width)`. Half precision becomes float32."""
+    """Moves the corners that lie outside an image onto its edge.
+
+    Args:
+        boxes: `[..., 4]`.
+        size: the image's `(height, width)`.
+
+    Returns:
+        `[..., 4]`. Half precision becomes float32.
+
+    Example:
+        >>> clip_boxes_to_image(torch.tensor([[-5.0, 2, 50, 50]]), (10, 20))
+        tensor([[ 0.,  2., 20., 10.]])
+    """
     check_boxes(boxes)
     if boxes.is_floating_point():
         boxes = at_least_float32(boxes)  # bfloat16 would round the image's size up
@@ -108,6 +141,15 @@ def clip_boxes_to_image(boxes: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 def remove_small_boxes(boxes: Tensor, min_size: float) -> Tensor:
-    """The indices of those `[N, 4]` boxes whose sides are both at least `min_size`."""
+    """The int64 indices of the boxes that are large enough.
+
+    Args:
+        boxes: `[N, 4]`.
+        min_size: the least width and the least height.
+
+    Example:
+        >>> remove_small_boxes(torch.tensor([[0.0, 0, 9, 1], [0, 0, 2, 2]]), 2)
+        tensor([1])
+    """
     x1, y1, x2, y2 = _widened(boxes).unbind(-1)
     return torch.nonzero((x2 - x1 >= min_size) & (y2 - y1 >= min_size))[:, 0]

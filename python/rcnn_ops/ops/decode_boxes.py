@@ -72,6 +72,10 @@ def decode_boxes(
 
     Returns:
         Boxes in the shape of `deltas`, in float32, or float64 if either input is.
+
+    Example:
+        >>> decode_boxes(torch.tensor([[0.5, 0, 0, 0]]), torch.tensor([[0.0, 0, 10, 10]]))
+        tensor([[ 5.,  0., 15., 10.]])
     """
     decoded = _decode(deltas, boxes, weights, max_log_scale)
     if image_size is None:
@@ -82,7 +86,17 @@ def decode_boxes(
 def encode_boxes(
     gt_boxes: Tensor, boxes: Tensor, weights: Sequence[float] = UNIT_WEIGHTS
 ) -> Tensor:
-    """The deltas `[..., 4]` that `decode_boxes` would need to turn `boxes` into `gt_boxes`."""
+    """The deltas `[..., 4]` that `decode_boxes` would need to turn `boxes` into `gt_boxes`.
+
+    Args:
+        gt_boxes: `[..., 4]`, the targets.
+        boxes: `[..., 4]`, such as anchors or proposals.
+        weights: `(dx, dy, dw, dh)` are multiplied by these.
+
+    Example:
+        >>> encode_boxes(torch.tensor([[5.0, 0, 15, 10]]), torch.tensor([[0.0, 0, 10, 10]]))
+        tensor([[0.5000, 0.0000, 0.0000, 0.0000]])
+    """
     check_boxes(gt_boxes, "gt_boxes")
     check_boxes(boxes)
     if len(weights) != 4 or not all(weight > 0 for weight in weights):

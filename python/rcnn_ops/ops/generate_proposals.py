@@ -73,7 +73,8 @@ def generate_proposals(
     Args:
         objectness: logits `[B, A, H, W]`, with any strides.
         deltas: `[B, 4 * A, H, W]`, with any strides.
-        cell_anchors: `[A, 4]`; with `strides`, as for `generate_anchors`.
+        cell_anchors: `[A, 4]`, as from `make_cell_anchors`.
+        strides: the pixels between cells, as one number or `(vertical, horizontal)`.
         image_sizes: each image's `(height, width)`, as pairs or a `[B, 2]` tensor.
         pre_nms_top_n: anchors taken from each level of each image.
         post_nms_top_n: proposals kept for each image.
@@ -85,6 +86,13 @@ def generate_proposals(
     Returns:
         `boxes` `[B, post_nms_top_n, 4]` and `scores` `[B, post_nms_top_n]`, which are
         probabilities, best first and padded with zeros; and their `counts` `[B]`.
+
+    Example:
+        >>> objectness, deltas = torch.tensor([[[[0.0, 2.0]]]]), torch.zeros(1, 4, 1, 2)
+        >>> cell = torch.tensor([[0.0, 0, 16, 16]])
+        >>> found = generate_proposals([objectness], [deltas], [cell], [16], [(16, 32)])
+        >>> found.boxes[0, : found.counts[0]].tolist()
+        [[16.0, 0.0, 32.0, 16.0], [0.0, 0.0, 16.0, 16.0]]
     """
     if len(objectness) == 0:
         raise RuntimeError("objectness is empty, expected one tensor per level")

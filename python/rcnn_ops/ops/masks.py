@@ -45,10 +45,17 @@ def _fake_text(masks: Tensor) -> Tensor:
 
 
 def masks_to_boxes(masks: Tensor) -> Tensor:
-    """The float32 boxes `[N, 4]` around `masks` `[N, H, W]`; zeros for an empty mask.
+    """The float32 boxes `[N, 4]` around masks; zeros for an empty mask.
 
     As in torchvision, `x2` and `y2` are the last column and row that have a set pixel, so the box
     of one pixel has no width. Add 1 to them for a box that covers its pixels.
+
+    Args:
+        masks: `[N, H, W]`, of any dtype. A pixel is set where it is not 0.
+
+    Example:
+        >>> masks_to_boxes(torch.tensor([[[0, 1, 1], [0, 1, 0]]]))
+        tensor([[1., 0., 2., 1.]])
     """
     if not torch.jit.is_scripting():
         return _masks_to_boxes(masks)
@@ -56,9 +63,17 @@ def masks_to_boxes(masks: Tensor) -> Tensor:
 
 
 def mask_iou(masks1: Tensor, masks2: Tensor) -> Tensor:
-    """The float32 IoU `[N, M]` of each of `masks1` `[N, H, W]` with each of `masks2` `[M, H, W]`.
+    """The float32 IoU `[N, M]` of each mask of one set with each of another.
 
     An empty mask overlaps nothing, not even itself.
+
+    Args:
+        masks1: `[N, H, W]`, of any dtype. A pixel is set where it is not 0.
+        masks2: `[M, H, W]`.
+
+    Example:
+        >>> mask_iou(torch.eye(2)[None], torch.ones(1, 2, 2))
+        tensor([[0.5000]])
     """
     return _mask_iou(masks1, masks2)
 
@@ -76,14 +91,22 @@ def mask_nms(
 
     Returns:
         The int64 indices of the kept masks, best first.
+
+    Example:
+        >>> masks = torch.tensor([[[1, 1, 1, 0]], [[1, 1, 0, 0]], [[0, 0, 0, 1]]])
+        >>> mask_nms(masks, torch.tensor([0.9, 0.8, 0.7]), 0.5)
+        tensor([0, 2])
     """
     return _mask_nms(masks, scores, iou_threshold, idxs)
 
 
 def encode_masks(masks: Tensor) -> list[RunLengths]:
-    """Each of `masks` `[N, H, W]` in COCO's run-length form, as `pycocotools.mask.encode` gives it.
+    """Each mask in COCO's run-length form, as `pycocotools.mask.encode` gives it.
 
     For JSON, turn `counts` into a string with `.decode()`.
+
+    Args:
+        masks: `[N, H, W]`, of any dtype. A pixel is set where it is not 0.
 
     Example:
         >>> encode_masks(torch.eye(2)[None])

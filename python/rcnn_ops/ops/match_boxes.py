@@ -37,12 +37,25 @@ def match_boxes(
     allow_low_quality_matches: bool = False,
     fmt: str = "xyxy",
 ) -> Tensor:
-    """For each of `boxes` `[N, 4]`, the index of its best of `gt_boxes` `[G, 4]`, by IoU.
+    """For each box, the ground-truth box that it overlaps most. No IoU matrix is stored.
 
-    The result is int64 `[N]`. It is -1 (background) where that IoU is below `low_threshold`, and -2
-    (ignored) where it is below `high_threshold`. With `allow_low_quality_matches`, the boxes that
-    overlap some ground truth most keep their index whatever the IoU, as long as it is not 0.
-    The IoU matrix is never stored. If `fmt` is "cxcywhr", the boxes are rotated and have 5 columns.
+    Args:
+        gt_boxes: `[G, 4]`, or `[G, 5]` if rotated.
+        boxes: `[N, 4]` or `[N, 5]`, such as anchors.
+        high_threshold: the least IoU of a match.
+        low_threshold: a box whose best IoU is below this is background.
+        allow_low_quality_matches: whether the boxes that overlap some ground truth most keep their
+            match whatever the IoU, as long as it is not 0.
+        fmt: "xyxy", or "cxcywhr" for rotated boxes.
+
+    Returns:
+        int64 `[N]`: an index into `gt_boxes`, -1 for background, or -2 for a box between the two
+        thresholds, which is to be ignored.
+
+    Example:
+        >>> anchors = torch.tensor([[0.0, 0, 10, 9], [0, 0, 10, 5], [0, 0, 10, 1]])
+        >>> match_boxes(torch.tensor([[0.0, 0, 10, 10]]), anchors, 0.7, 0.3)
+        tensor([ 0, -2, -1])
     """
     op = _match_rotated_boxes if is_rotated(fmt) else _match_boxes
     return op(gt_boxes, boxes, high_threshold, low_threshold, allow_low_quality_matches)

@@ -98,10 +98,17 @@ def multiscale_roi_align(
         boxes, output_size, sampling_ratio, aligned: as for `roi_align`.
         scales: each map's `spatial_scale`.
         canonical_scale: a box of this side goes to the map of scale `2 ** -canonical_level`.
+        canonical_level: see `canonical_scale`; 4 is the map of stride 16.
         channels_last: the layout of the result; by default that of the first map.
 
     Returns:
         `[K, C, height, width]`, in the order of `boxes`.
+
+    Example:
+        >>> maps = [torch.full((1, 1, 64, 64), 8.0), torch.full((1, 1, 32, 32), 16.0)]
+        >>> boxes = torch.tensor([[0.0, 0, 100, 100], [0, 0, 300, 300]])
+        >>> multiscale_roi_align(maps, [boxes], 1, [1 / 8, 1 / 16]).flatten()
+        tensor([ 8., 16.])
     """
     if len(features) == 0:
         raise RuntimeError("features is empty, expected one map per level")
@@ -154,7 +161,15 @@ class MultiScaleRoIAlign(nn.Module):
 
     Args:
         featmap_names: the keys of the maps to pool from.
+        output_size, sampling_ratio: as for `roi_align`.
+        canonical_scale, canonical_level: as for `multiscale_roi_align`.
         channels_last: the layout of the result; by default that of the first map.
+
+    Example:
+        >>> pool = MultiScaleRoIAlign(["fine", "coarse"], 7, 2)
+        >>> maps = {"fine": torch.rand(1, 5, 64, 64), "coarse": torch.rand(1, 5, 32, 32)}
+        >>> pool(maps, [torch.tensor([[0.0, 0, 100, 100]])], [(512, 512)]).shape
+        torch.Size([1, 5, 7, 7])
     """
 
     channels_last: bool | None
@@ -180,7 +195,13 @@ class MultiScaleRoIAlign(nn.Module):
     def forward(
         self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
     ) -> Tensor:
-        """Pools each image's `[L, 4]` boxes. `image_shapes` are sizes before padding."""
+        """Gives `[K, C, height, width]`, for the boxes of all images in their order.
+
+        Args:
+            x: `[N, C, H, W]` maps by name, finest first.
+            boxes: one `[L, 4]` tensor per image.
+            image_shapes: each image's `(height, width)` before padding.
+        """
         features: list[Tensor] = []
         for name, level in x.items():
             if name in self.featmap_names:

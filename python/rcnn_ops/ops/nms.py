@@ -75,11 +75,22 @@ def nms(
     max_output: int | None = None,
     fmt: str = "xyxy",
 ) -> Tensor:
-    """The int64 indices of the `boxes` that survive NMS, best of `scores` `[N]` first.
+    """Non-maximum suppression: drops each box that overlaps a better one too much.
 
-    A box is dropped if its IoU with a better kept box is above `iou_threshold`. Equal scores rank
-    by index, and NaN ranks last. The work stops once `max_output` boxes are kept. `boxes` is
-    `[N, 4]` if `fmt` is "xyxy", and rotated `[N, 5]` if it is "cxcywhr".
+    Args:
+        boxes: `[N, 4]`, or `[N, 5]` if rotated.
+        scores: `[N]`. Equal scores rank by index, and NaN ranks last.
+        iou_threshold: a box is dropped if its IoU with a better kept box is above this.
+        max_output: the work stops once this many boxes are kept.
+        fmt: "xyxy", or "cxcywhr" for rotated boxes.
+
+    Returns:
+        The int64 indices of the kept boxes, best first.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10]])
+        >>> nms(boxes, torch.tensor([0.8, 0.9, 0.3]), 0.5)
+        tensor([1, 2])
     """
     return _suppress(boxes, scores, iou_threshold, None, max_output, fmt)
 
@@ -92,7 +103,24 @@ def batched_nms(
     max_output: int | None = None,
     fmt: str = "xyxy",
 ) -> Tensor:
-    """As `nms`, but only boxes with the same id in `idxs` `[N]` suppress each other."""
+    """As `nms`, but only boxes of one group suppress each other.
+
+    Args:
+        boxes: `[N, 4]`, or `[N, 5]` if rotated.
+        scores: `[N]`. Equal scores rank by index, and NaN ranks last.
+        idxs: `[N]` group ids, such as classes.
+        iou_threshold: a box is dropped if its IoU with a better kept box is above this.
+        max_output: the work stops once this many boxes are kept.
+        fmt: "xyxy", or "cxcywhr" for rotated boxes.
+
+    Returns:
+        The int64 indices of the kept boxes of all groups, best first.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10]])
+        >>> batched_nms(boxes, torch.tensor([0.8, 0.9, 0.3]), torch.tensor([0, 1, 1]), 0.5)
+        tensor([1, 0, 2])
+    """
     return _suppress(boxes, scores, iou_threshold, idxs, max_output, fmt)
 
 
@@ -110,12 +138,19 @@ def nms_padded(
     Args:
         boxes: `[B, N, 4]`, or `[B, N, 5]` if rotated.
         scores: `[B, N]`.
+        iou_threshold: a box is dropped if its IoU with a better kept box is above this.
+        max_output: the most that an image keeps.
         idxs: `[B, N]` group ids, as for `batched_nms`.
         score_threshold: only higher scores take part. The default lets every box in.
         fmt: "xyxy", or "cxcywhr" for rotated boxes.
 
     Returns:
         `indices` `[B, max_output]`, best first and padded with -1, and their `counts` `[B]`.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10]])
+        >>> nms_padded(boxes[None], torch.tensor([[0.8, 0.9, 0.3]]), 0.5, max_output=3)
+        KeptBoxes(indices=tensor([[ 1,  2, -1]]), counts=tensor([2]))
     """
     op = _rotated_nms_padded if is_rotated(fmt) else _nms_padded
     indices, counts = op(boxes, scores, iou_threshold, max_output, idxs, score_threshold)

@@ -147,6 +147,13 @@ def postprocess_detections(
     Returns:
         `boxes` `[B, max_detections, 4]`, `scores` and int64 `labels` `[B, max_detections]`, best
         first and padded with zeros, and their `counts` `[B]`. Boxes and scores are differentiable.
+
+    Example:
+        >>> proposals = torch.tensor([[[0.0, 0, 10, 10], [1, 0, 11, 10]]])
+        >>> scores = torch.tensor([[[0.1, 0.9, 0.0], [0.2, 0.5, 0.3]]])
+        >>> found = postprocess_detections(scores, torch.zeros(1, 2, 12), proposals, [(20, 20)])
+        >>> found.labels[0, : found.counts[0]], found.scores[0, : found.counts[0]]
+        (tensor([1, 2]), tensor([0.9000, 0.3000]))
     """
     boxes, kept_scores, pairs, counts = _postprocess(
         scores,

@@ -105,6 +105,11 @@ def roi_align(
 
     Returns:
         `[K, C, height, width]` of `input`'s dtype, channels-last if `input` is.
+
+    Example:
+        >>> image = torch.tensor([[[[1.0, 2.0], [3.0, 4.0]]]])
+        >>> roi_align(image, [torch.tensor([[0.0, 0, 2, 2]])], (1, 2), aligned=True)
+        tensor([[[[2., 3.]]]])
     """
     rois, layout = _roi.as_rois(boxes), _roi.is_channels_last(input)
     if not torch.jit.is_scripting():
@@ -141,9 +146,28 @@ class AlignOptions(nn.Module):
 
 
 class RoIAlign(AlignOptions):
-    """`roi_align` as a module."""
+    """`roi_align` as a module.
+
+    Args:
+        output_size: one side, or `(height, width)`.
+        spatial_scale: from box coordinates to the map's, such as 1 / 16.
+        sampling_ratio: samples per bin along each axis; if not positive, about one per pixel.
+        aligned: whether pixel centres are at half-integer box coordinates.
+
+    Example:
+        >>> pool = RoIAlign(7, spatial_scale=1 / 16, sampling_ratio=2)
+        >>> pool(torch.rand(1, 5, 32, 32), [torch.tensor([[0.0, 0, 200, 100]])]).shape
+        torch.Size([1, 5, 7, 7])
+    """
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        """Gives `[K, C, height, width]`.
+
+        Args:
+            input: `[N, C, H, W]`.
+            rois: `[K, 5]` rows of batch index and box, or one `[L, 4]` tensor per image.
+        """
+
         return roi_align(
             input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
         )

@@ -53,7 +53,19 @@ def roi_align_rotated(
 
 
 class RoIAlignRotated(AlignOptions):
-    """`roi_align_rotated` as a module."""
+    """`roi_align_rotated` as a module.
+
+    Args:
+        output_size: one side, or `(height, width)`.
+        spatial_scale: from box coordinates to the map's, such as 1 / 16.
+        sampling_ratio: samples per bin along each axis; if not positive, about one per pixel.
+        aligned: whether pixel centres are at half-integer box coordinates.
+
+    Example:
+        >>> pool = RoIAlignRotated(7, spatial_scale=1 / 16)
+        >>> pool(torch.rand(1, 5, 32, 32), [torch.tensor([[250.0, 250, 200, 100, 30]])]).shape
+        torch.Size([1, 5, 7, 7])
+    """
 
     def __init__(
         self,
@@ -65,6 +77,13 @@ class RoIAlignRotated(AlignOptions):
         super().__init__(output_size, spatial_scale, sampling_ratio, aligned)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        """Gives `[K, C, height, width]`.
+
+        Args:
+            input: `[N, C, H, W]`.
+            rois: `[K, 6]` rows of batch index and box, or one `[L, 5]` tensor per image.
+        """
+
         return roi_align_rotated(
             input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned
         )

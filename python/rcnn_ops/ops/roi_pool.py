@@ -83,9 +83,24 @@ def roi_pool(
     output_size: BroadcastingList2[int],
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    """Max-pools regions of a feature map to one size. Arguments and result are as in `roi_align`.
+    """Max-pools regions of a feature map to one size.
 
     Corners are rounded to pixels. A bin that lies off the map is 0.
+
+    Args:
+        input: `[N, C, H, W]`, with any strides.
+        boxes: `[K, 5]` rows of batch index and box, or one `[L, 4]` tensor per image. Index -1
+            marks padding, which gives zeros. A non-finite row gives NaN.
+        output_size: one side, or `(height, width)`.
+        spatial_scale: from box coordinates to the map's, such as 1 / 16.
+
+    Returns:
+        `[K, C, height, width]` of `input`'s dtype, channels-last if `input` is.
+
+    Example:
+        >>> image = torch.tensor([[[[1.0, 2.0], [3.0, 4.0]]]])
+        >>> roi_pool(image, [torch.tensor([[0.0, 0, 1, 1]])], (1, 2))
+        tensor([[[[3., 4.]]]])
     """
     rois, layout = _roi.as_rois(boxes), _roi.is_channels_last(input)
     if not torch.jit.is_scripting():
@@ -98,7 +113,17 @@ def roi_pool(
 
 
 class RoIPool(nn.Module):
-    """`roi_pool` as a module."""
+    """`roi_pool` as a module.
+
+    Args:
+        output_size: one side, or `(height, width)`.
+        spatial_scale: from box coordinates to the map's, such as 1 / 16.
+
+    Example:
+        >>> pool = RoIPool(7, spatial_scale=1 / 16)
+        >>> pool(torch.rand(1, 5, 32, 32), [torch.tensor([[0.0, 0, 200, 100]])]).shape
+        torch.Size([1, 5, 7, 7])
+    """
 
     def __init__(self, output_size: int | tuple[int, int], spatial_scale: float) -> None:
         super().__init__()
@@ -106,6 +131,13 @@ class RoIPool(nn.Module):
         self.spatial_scale = float(spatial_scale)
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        """Gives `[K, C, height, width]`.
+
+        Args:
+            input: `[N, C, H, W]`.
+            rois: `[K, 5]` rows of batch index and box, or one `[L, 4]` tensor per image.
+        """
+
         return roi_pool(input, rois, self.output_size, self.spatial_scale)
 
     def extra_repr(self) -> str:

@@ -12,17 +12,23 @@ def sample_boxes(
     positive_fraction: float,
     generator: torch.Generator | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Picks `count` boxes at random, with at most `positive_fraction` of them positive.
+    """Picks positive and background boxes at random.
 
     Shapes are fixed, and nothing waits for the device.
 
     Args:
         matches: `[..., N]` from `match_boxes`. Ignored boxes are never picked.
+        count: how many to pick.
+        positive_fraction: the largest share of `count` that is positive.
         generator: on the device of `matches`.
 
     Returns:
         Indices `[..., count]` of positives, then background, then -1 if there are too few boxes;
         and a mask `[..., count]` of the positives.
+
+    Example:
+        >>> sample_boxes(torch.tensor([-1, -2, 5]), count=4, positive_fraction=0.25)
+        (tensor([ 2,  0, -1, -1]), tensor([ True, False, False, False]))
     """
     if matches.dim() == 0 or matches.is_floating_point() or not matches.is_signed():
         raise RuntimeError(

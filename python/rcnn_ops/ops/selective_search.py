@@ -18,6 +18,14 @@ def selective_search(
         image: uint8, RGB `[H, W, 3]` or grey `[H, W]`. One of over 2^18 pixels (2^20 in quality
             mode) is searched at that resolution.
         mode: "fast", or "quality" for more colour spaces, scales and similarity measures.
+        max_boxes: the most to return.
+
+    Example:
+        >>> image = torch.zeros(60, 80, 3, dtype=torch.uint8)
+        >>> image[20:40, 30:60] = 255
+        >>> boxes = torch.from_numpy(selective_search(image.numpy()))
+        >>> bool(rcnn_ops.box_iou(boxes, torch.tensor([[30.0, 20, 60, 40]])).max() > 0.8)
+        True
     """
     pixels = np.asarray(image)
     if pixels.ndim == 2:

@@ -111,12 +111,29 @@ def smooth_l1_loss(
         weight: broadcasts to that shape. Where it is 0 the entry adds exactly 0, even if it is NaN.
         beta: 0 gives the L1 loss. Caffe's sigma is `beta = 1 / sigma**2`.
         reduction: "none", "sum" or "mean", which divides by the element count and is 0 if empty.
+
+    Returns:
+        A loss for each entry, or one number.
+
+    Example:
+        >>> smooth_l1_loss(torch.tensor([0.5, 3.0]), torch.zeros(2), reduction="none")
+        tensor([0.1250, 2.5000])
     """
     return _loss(input, target, weight, beta, reduction)
 
 
 class SmoothL1Loss(nn.Module):
-    """`smooth_l1_loss` as a module."""
+    """`smooth_l1_loss` as a module.
+
+    Args:
+        beta: the difference at which the loss turns from quadratic to linear.
+        reduction: "none", "sum" or "mean".
+
+    Example:
+        >>> loss = SmoothL1Loss(reduction="sum")
+        >>> loss(torch.tensor([0.5, 3.0]), torch.zeros(2), weight=torch.tensor([0.0, 2.0]))
+        tensor(5.)
+    """
 
     def __init__(self, beta: float = 1.0, reduction: str = "mean") -> None:
         super().__init__()
@@ -124,6 +141,14 @@ class SmoothL1Loss(nn.Module):
         self.reduction = reduction
 
     def forward(self, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+        """Gives a loss for each entry, or one number.
+
+        Args:
+            input: any shape.
+            target: the shape of `input`.
+            weight: broadcasts to that shape.
+        """
+
         return smooth_l1_loss(input, target, weight, self.beta, self.reduction)
 
     def extra_repr(self) -> str:

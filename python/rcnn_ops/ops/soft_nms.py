@@ -40,6 +40,8 @@ def soft_nms(
     Args:
         boxes: `[N, 4]`.
         scores: `[N]`.
+        iou_threshold: of the linear method.
+        sigma: of the Gaussian method. A smaller one lowers scores more.
         score_threshold: a box is dropped once its score is no longer above this.
         method: "gaussian" multiplies by `exp(-iou**2 / sigma)`. "linear" multiplies by `1 - iou`
             where the IoU is above `iou_threshold`.
@@ -47,5 +49,10 @@ def soft_nms(
 
     Returns:
         The int64 indices of the kept boxes and their lowered scores, best first.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 5]])
+        >>> soft_nms(boxes, torch.tensor([0.9, 0.8]), method="linear")
+        (tensor([0, 1]), tensor([0.9000, 0.4000]))
     """
     return _soft_nms(boxes, scores, iou_threshold, sigma, score_threshold, method, idxs)

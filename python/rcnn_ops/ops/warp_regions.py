@@ -20,9 +20,12 @@ def warp_regions(
     mode: str = "anisotropic",
     fill: float | Sequence[float] | Tensor | None = None,
 ) -> Tensor:
-    """Resamples each of `boxes` `[K, 4]`, with antialiasing, from `image` `[C, H, W]`.
+    """Cuts boxes out of an image and resamples each, with antialiasing, to a CNN's input.
 
     Args:
+        image: `[C, H, W]`.
+        boxes: `[K, 4]`.
+        size: the side of each result, in pixels.
         context: the margin around the box, in pixels of the result.
         mode: "anisotropic" stretches the box to a square. The other two keep its shape, and show
             `fill` ("isotropic_fill") or more of the image ("isotropic_context") beside it.
@@ -30,6 +33,10 @@ def warp_regions(
 
     Returns:
         `[K, C, size, size]`, channels-last, and float32 for an integer image.
+
+    Example:
+        >>> warp_regions(torch.rand(3, 100, 100), torch.tensor([[10.0, 20, 50, 90]])).shape
+        torch.Size([1, 3, 227, 227])
     """
     if image.dim() != 3:
         raise RuntimeError(f"image has shape {list(image.shape)}, expected [C, H, W]")

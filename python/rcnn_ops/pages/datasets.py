@@ -26,7 +26,9 @@ UNSEEN = paper.Style(
     papers=((252, 240, 170), (215, 228, 245), (240, 222, 222)),
     inks=((20, 110, 60), (95, 40, 140), (90, 55, 25)),
 )
-PLAIN = SEEN._replace(rulings=(paper.unruled,), papers=SEEN.papers[:2], inks=SEEN.inks[:2], most_blots=0)
+PLAIN = SEEN._replace(
+    rulings=(paper.unruled,), papers=SEEN.papers[:2], inks=SEEN.inks[:2], most_blots=0
+)
 
 EASY_SIZE = 420, 594
 _SPECK = 7  # px: a digit that is no larger cannot be read, and is background
@@ -50,11 +52,15 @@ def _spread_evenly(random: Generator, low: float, high: float) -> float:
 def piece(random: Generator) -> Shot:
     """A small part of a page. Most have small digits, which teach the most for their pixels."""
     heights = (11, 30), (30, 150), (2, 5)  # px; the last are views from afar, and have no labels
-    pixels = _spread_evenly(random, *heights[random.choice(3, p=(0.68, 0.27, 0.05))])
-    digit_mm, centre = random.uniform(3.5, 20), random.uniform(0, A4)
+    pixels = _spread_evenly(random, *heights[random.choice(3, p=(0.6, 0.36, 0.04))])
+    # A pen looks thin on a large digit. Those are the hardest, so they go past the usual sizes.
+    digit_mm, centre = random.uniform(3.5, 30), random.uniform(0, A4)
     camera = Camera(252, 252, pixels / digit_mm, tuple(centre), random.normal(0, 0.05))
     return Shot(
-        camera, digit_mm, max(pixels, 11) * _spread_evenly(random, 0.015, 0.05), random.random() < 0.7
+        camera,
+        digit_mm,
+        max(pixels, 11) * _spread_evenly(random, 0.015, 0.05),
+        random.random() < 0.7,
     )
 
 
