@@ -30,7 +30,7 @@ def _contenders(original: Any, precision: str, device: torch.device) -> dict[str
     channels_last = copy.deepcopy(original).to(memory_format=torch.channels_last)
     ours = FasterRCNN.from_torchvision(original)
     ours.precision = precision
-    models = {
+    models: dict[str, Detect] = {
         "torchvision": _in_precision(original, precision),
         "torchvision, channels-last": _in_precision(channels_last, precision),
         "`accelerate`, channels-last": _in_precision(

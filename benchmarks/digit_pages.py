@@ -31,11 +31,12 @@ def _mnist_test_set(folder: Path) -> handwriting.Handwriting:
     return handwriting.Handwriting(images, read("t10k-labels-idx1-ubyte.gz", 8))
 
 
-def _counts(model: Detector, image: LabelledImage) -> tuple[int, int]:
-    """The right detections, and all detections and digits. What the frame cuts is left out."""
+def _counts(model: Detector, image: LabelledImage, may_cut: bool) -> tuple[int, int]:
+    """The right detections, and all detections and digits. What a close-up cuts is left out."""
 
     def is_cut(boxes: np.ndarray) -> np.ndarray:
-        return (np.abs(boxes - [0, 0, image.width, image.height]) < 0.005 * image.height).any(1)
+        from_the_frame = np.abs(boxes - [0, 0, image.width, image.height])
+        return (from_the_frame < 0.005 * image.height).any(1) & may_cut
 
     image = dataclasses.replace(image, crowd=image.crowd | is_cut(image.boxes))
     found = engine.predict(model, image.path)
@@ -63,7 +64,8 @@ def main() -> None:
                     Path(folder, "test.json"),
                 )
                 datasets.write_dataset(labels, shots, datasets.UNSEEN, digits, random)
-                counts = [_counts(model, image) for image in read_dataset(labels).images]
+                images = read_dataset(labels).images
+                counts = [_counts(model, image, kind is datasets.close_up) for image in images]
             right, everything = torch.tensor(counts).sum(0).tolist()
             cells.append(f"{2 * right / everything:.3f}")
         print(f"| {title} | " + " | ".join(cells) + " |", flush=True)

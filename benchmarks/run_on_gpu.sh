@@ -13,7 +13,7 @@ for part in "${parts[@]}"; do
   [[ $part =~ ^(checks|tables|detectors|sweep)$ ]] ||
     { echo "PART is '$part', expected checks, tables, detectors or sweep" >&2; exit 2; }
 done
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/.." || exit
 mkdir -p "$out"
 : >"$out/steps.txt"
 export PYTHONPATH="$PWD/build/gpu/site" PYTHONUNBUFFERED=1

@@ -32,7 +32,7 @@ cmake -S . -B "$work/cmake" -G Ninja -DCMAKE_BUILD_TYPE=Release -DRCNN_OPS_CUDA=
   -DPython_INCLUDE_DIR="$root/usr/include/python3.11" -Dpybind11_DIR="$(python3 -m pybind11 --cmakedir)"
 cmake --build "$work/cmake"
 rm -rf "$site/rcnn_ops"
-cp -r python/rcnn_ops "$site"
+cp -R python/rcnn_ops "$site"
 rm -f "$site"/rcnn_ops/*.so
 cmake --install "$work/cmake" --prefix "$site"
 "$work/python" -m pytest tests/ops --backend baseline -m "not large" "$@"

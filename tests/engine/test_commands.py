@@ -101,6 +101,7 @@ def test_version_and_examples(capsys):
 
 def test_a_number_is_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(devices, "gpu_problem", lambda index: None)
     assert devices.choose_device("0") == torch.device("cuda", 0)
     assert devices.choose_device(1) == torch.device("cuda", 1)
     with pytest.raises(InputError, match="one of 2 GPUs"):

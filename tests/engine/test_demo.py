@@ -8,7 +8,7 @@ from rcnn_ops import engine
 from rcnn_ops.data import read_dataset
 from rcnn_ops.engine import demo
 from rcnn_ops.pages import datasets, handwriting
-from rcnn_ops.pages.writing import write_numbers
+from rcnn_ops.pages.writing import Hand, write_numbers
 from scenes import command
 
 
@@ -27,7 +27,7 @@ def test_no_test_digit_is_trained_on(digits):
 def test_boxes_hold_all_the_ink_and_have_the_size_asked_for(digits, kind, millimetres):
     random = np.random.default_rng(0)
     camera = kind(random, millimetres).camera
-    ink, written = write_numbers(digits[0], camera, millimetres, random, 0, 6)
+    ink, written = write_numbers(digits[0], camera, millimetres, random, Hand())
     assert 10 < len(written) <= 400
     heights = [digit.box[3] / camera.pixels_per_mm for digit in written]
     assert np.median(heights) == pytest.approx(millimetres, rel=0.1)
@@ -46,7 +46,7 @@ def test_digits_that_the_picture_cuts_are_not_counted(digits, tmp_path):
     assert touches[image.ignored].all()
 
 
-@pytest.mark.parametrize(("model", "epochs"), [("fast-rcnn", 15), ("rcnn", 10)])
+@pytest.mark.parametrize(("model", "epochs"), [("fast-rcnn", 28), ("rcnn", 10)])
 def test_selective_search_models_learn_the_easy_sheets(
     model, epochs, digits, tmp_path, monkeypatch
 ):
@@ -60,12 +60,12 @@ def test_selective_search_models_learn_the_easy_sheets(
 
 
 def test_the_demo_reads_whole_pages(digits, tmp_path, monkeypatch, capsys):
-    """In a fixed number of steps, about a tenth of the real demo's."""
+    """In a fixed number of steps, about a third of the real demo's."""
     monkeypatch.setattr(handwriting, "mnist", lambda: digits)
-    monkeypatch.setattr(demo, "train", lambda *a, minutes, **b: engine.train(*a, epochs=3, **b))
+    monkeypatch.setattr(demo, "train", lambda *a, minutes, **b: engine.train(*a, epochs=6, **b))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "rcnn-ops-demo").mkdir()
-    command("demo", "--minutes=0.3")
+    command("demo", "--minutes=0.5")
     scores, advice = capsys.readouterr().out.splitlines()
     assert float(scores.split()[-1]) > 0.6
     assert Image.open(tmp_path / "rcnn-ops-demo-2/found/page.jpg").size == (2448, 3264)

@@ -103,7 +103,9 @@ def test_detecting_survives_every_failure(data, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_detect_keeps_its_results_and_goes_on(number, tmp_path, monkeypatch):
+def test_a_stopped_detect_keeps_its_results_and_goes_on(number, tmp_path, monkeypatch, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # `pytest &` ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     data, model = write_scenes(tmp_path / "data", pairs(4)), answer_with_squares(tiny_model())
     out, original, read = data / "found", detection.read_image, []
 

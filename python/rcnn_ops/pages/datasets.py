@@ -11,7 +11,7 @@ from PIL import Image
 from rcnn_ops.pages import paper
 from rcnn_ops.pages.camera import A4, Camera
 from rcnn_ops.pages.handwriting import Handwriting
-from rcnn_ops.pages.writing import Digit, write_numbers
+from rcnn_ops.pages.writing import Digit, Hand, write_numbers
 
 SEEN = paper.Style(
     rulings=(paper.unruled, paper.unruled, paper.lined, paper.lined, paper.squared),
@@ -31,6 +31,8 @@ PLAIN = SEEN._replace(
 )
 
 EASY_SIZE = 420, 594
+_PIECE = 252  # px
+_SHARE_WITH_A_RIM = 0.25  # of desk, whose grain would otherwise be read as 1s
 _SPECK = 7  # px: a digit that is no larger cannot be read, and is background
 _SLIVER, _WHOLE = 0.45, 0.8  # a digit of which a share between these shows may be found or not
 
@@ -41,8 +43,7 @@ class Shot(NamedTuple):
     blur: float
     """In pixels."""
     is_photo: bool = True
-    tightest_gap: float = 0.0
-    longest_number: int = 6
+    hand: Hand = Hand()
 
 
 def _spread_evenly(random: Generator, low: float, high: float) -> float:
@@ -55,7 +56,11 @@ def piece(random: Generator) -> Shot:
     pixels = _spread_evenly(random, *heights[random.choice(3, p=(0.6, 0.36, 0.04))])
     # A pen looks thin on a large digit. Those are the hardest, so they go past the usual sizes.
     digit_mm, centre = random.uniform(3.5, 30), random.uniform(0, A4)
-    camera = Camera(252, 252, pixels / digit_mm, tuple(centre), random.normal(0, 0.05))
+    if random.random() < _SHARE_WITH_A_RIM:
+        rim = random.uniform(0.7, 2) * min(pixels, 60)
+        centre[random.integers(2)] = (_PIECE / 2 - rim) * digit_mm / pixels
+        centre = A4 - centre if random.random() < 0.5 else centre
+    camera = Camera(_PIECE, _PIECE, pixels / digit_mm, tuple(centre), random.normal(0, 0.05))
     return Shot(
         camera,
         digit_mm,
@@ -85,15 +90,14 @@ def close_up(random: Generator, digit_mm: float) -> Shot:
 
 def easy_sheet(random: Generator) -> Shot:
     """Large digits that stand apart, so that selective search finds each."""
-    return Shot(Camera(*EASY_SIZE, 2), random.uniform(14, 18), 0.4, False, 0.4, 1)
+    hand = Hand(tightest_gap=0.4, longest_number=1, share_of_thin_pens=0)
+    return Shot(Camera(*EASY_SIZE, 2), random.uniform(14, 18), 0.4, False, hand)
 
 
 def draw(
     shot: Shot, style: paper.Style, handwriting: Handwriting, random: Generator
 ) -> tuple[Image.Image, list[Digit]]:
-    ink, digits = write_numbers(
-        handwriting, shot.camera, shot.digit_mm, random, shot.tightest_gap, shot.longest_number
-    )
+    ink, digits = write_numbers(handwriting, shot.camera, shot.digit_mm, random, shot.hand)
     picture = paper.written_sheet(style, shot.camera, ink, random)
     if shot.is_photo:
         picture = paper.in_room_light(picture, shot.camera, random)

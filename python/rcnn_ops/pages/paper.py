@@ -77,7 +77,10 @@ def tabled(random: Generator) -> Any:
 
 
 def grain(random: Generator, camera: Camera) -> Picture:
-    return _smooth_noise(random, camera, *np.exp(random.uniform(0, 4, 2)))
+    """Streaks that run down or across, or patches."""
+    fine, coarse = np.exp(random.uniform((0, 2), (2.5, 4)))
+    across, down = (fine, coarse) if random.random() < 0.7 else (coarse, fine)
+    return _smooth_noise(random, camera, across, down)
 
 
 def cloth(random: Generator, camera: Camera) -> Picture:

@@ -19,9 +19,20 @@ class Digit(NamedTuple):
     """`(x, y, width, height)` of its ink, which may reach outside the picture."""
 
 
-def _pen(random: np.random.Generator, camera: Camera, digit_mm: float) -> Pen:
+class Hand(NamedTuple):
+    """How hard the writing is to read."""
+
+    tightest_gap: float = 0.0
+    """Between digits, in shares of their height."""
+    longest_number: int = 6
+    share_of_thin_pens: float = 0.55
+    """Of the lines. The others keep their writers' own strokes."""
+
+
+def _pen(random: np.random.Generator, camera: Camera, digit_mm: float, hand: Hand) -> Pen:
     millimetres = min(random.uniform(0.25, 1.1), digit_mm / 7)
-    width = None if random.random() < 0.45 else millimetres * camera.pixels_per_mm
+    is_thin = random.random() >= 1 - hand.share_of_thin_pens
+    width = millimetres * camera.pixels_per_mm if is_thin else None
     return Pen(width, random.normal(0, 0.12), random.uniform(0.8, 1.15))
 
 
@@ -41,25 +52,24 @@ def write_numbers(
     camera: Camera,
     digit_mm: float,
     random: np.random.Generator,
-    tightest_gap: float,
-    longest_number: int,
+    hand: Hand,
 ) -> tuple[NDArray[np.float32], list[Digit]]:
-    """How much of each pixel is ink, and the digits. Gaps are in shares of a digit's height."""
+    """How much of each pixel is ink, and the digits."""
     ink = np.zeros((camera.height, camera.width), np.float32)
     digits: list[Digit] = []
     low, high = camera.in_view()
     low = np.maximum(low - digit_mm / 2, _MARGIN + digit_mm / 2)
     high = np.minimum(high + digit_mm / 2, A4 - _MARGIN - digit_mm / 2)
-    pitch = digit_mm * (1 + tightest_gap + random.uniform(0.2, 0.9))
+    pitch = digit_mm * (1 + hand.tightest_gap + random.uniform(0.2, 0.9))
     lines = np.arange(low[1] + random.uniform(0, pitch / 2), high[1], pitch)
     is_sparse = random.random() < _SHARE_OF_SPARSE_PAGES
     # Shuffled, so that the lines that are left out are all over the page.
     for y in random.permutation(lines)[: 1 + len(lines) // 3 if is_sparse else None]:
-        pen, pressure = _pen(random, camera, digit_mm), random.uniform(0.65, 1)
-        gap, x = tightest_gap + random.exponential(0.12), low[0] + random.uniform(0, digit_mm)
+        pen, pressure = _pen(random, camera, digit_mm, hand), random.uniform(0.65, 1)
+        gap, x = hand.tightest_gap + random.exponential(0.12), low[0] + random.uniform(0, digit_mm)
         while x < high[0] - digit_mm:
             for index in random.integers(
-                len(handwriting.values), size=random.integers(longest_number) + 1
+                len(handwriting.values), size=random.integers(hand.longest_number) + 1
             ):
                 if x > high[0] - digit_mm / 2 or len(digits) == _MOST_DIGITS:
                     break
