@@ -13,6 +13,7 @@ include_directories("${CSRC}")
 
 # Without fused multiply-adds, every instruction set and the GPU round alike.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-math-errno;-fno-trapping-math;-Wall;-Wextra>")
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-bitwise-instead-of-logical>)
 
 # Only torch's headers are needed: the ops use its stable ABI, as of 2.10.
 execute_process(
@@ -47,6 +48,11 @@ if(APPLE)
 else()
   file(CONFIGURE OUTPUT exports.map CONTENT "{ global: rcnn_ops_*; local: *; };\n")
   set(OPS_LINK_OPTIONS LINKER:--no-as-needed "LINKER:--version-script=${CMAKE_BINARY_DIR}/exports.map")
+  include(CheckCXXSymbolExists)
+  check_cxx_symbol_exists(_LIBCPP_VERSION version HAS_OTHER_RUNTIME_THAN_TORCH)
+  if(HAS_OTHER_RUNTIME_THAN_TORCH) # torch catches our exceptions, so its runtime must throw them
+    list(APPEND OPS_LINK_OPTIONS -l:libstdc++.so.6 -l:libgcc_s.so.1)
+  endif()
 endif()
 
 function(add_ops_library name)

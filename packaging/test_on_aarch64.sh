@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Cross-compiles the CPU ops for ARM on x86-64 Debian 12, and runs their tests under qemu-user.
 # Usage: packaging/test_on_aarch64.sh [OPTION of pytest...]
-# Needs g++-aarch64-linux-gnu and qemu-user from apt, and cmake, ninja and pybind11 from pip.
+# Needs g++-aarch64-linux-gnu and qemu-user from apt, and cmake, ninja, pybind11 and uv from pip.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$PWD/build/aarch64 root=$PWD/build/aarch64/root site=$PWD/build/aarch64/site
@@ -14,8 +14,8 @@ if [ ! -d "$root" ]; then # Debian's Python, unpacked and not installed
   "${apt[@]}" install -y --download-only --no-install-recommends python3.11 libpython3.11-dev libstdc++6
   for package in "$work"/apt/archives/*.deb; do dpkg-deb --extract "$package" "$root"; done
 fi
-[ -d "$site" ] || python3 -m pip install -q --target "$site" --only-binary :all: --python-version 3.11 \
-  --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+[ -d "$site" ] || uv pip install -q --target "$site" --only-binary :all: --python-version 3.11 \
+  --python-platform aarch64-manylinux_2_28 \
   torch==2.10.0 torchvision==0.25.0 hypothesis pycocotools pytest
 
 # It names itself as the interpreter, so that a test's subprocesses are emulated too.

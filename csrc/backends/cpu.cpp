@@ -1,6 +1,10 @@
 #include <torch/csrc/stable/ops.h>
 
+#include <atomic>
 #include <cstring>
+#include <optional>
+#include <stdexcept>
+#include <string>
 
 #include "cpu/memory.h"
 #include "cpu/threads.h"
@@ -32,17 +36,22 @@ int64_t Device::wait_for_length() { return *length_slot_; }
 int thread_count() { return int(torch::stable::get_num_threads()); }
 
 void run_on_threads(int threads, void (*work)(void*), void* context) {
-  // An exception that crosses torch's pool loses its message, so it is carried around it.
-  std::vector<std::exception_ptr> errors(threads);
+  // An exception that crosses torch's pool loses its message, so that is carried around it. A
+  // std::exception_ptr would come back empty where our C++ library is not torch's.
+  std::vector<std::optional<std::string>> messages(threads);
+  std::atomic<bool> is_out_of_memory{false};
   torch::stable::parallel_for(0, threads, 1, [&](int64_t thread, int64_t) {
     try {
       work(context);
-    } catch (...) {
-      errors[thread] = std::current_exception();
+    } catch (const std::bad_alloc&) {
+      is_out_of_memory = true;
+    } catch (const std::exception& error) {
+      messages[thread] = error.what();
     }
   });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
+  if (is_out_of_memory) throw std::bad_alloc();
+  for (const std::optional<std::string>& message : messages) {
+    if (message) throw std::runtime_error(*message);
   }
 }
 
