@@ -156,7 +156,7 @@ def measure(case: Case, device: torch.device, rounds: int) -> Result:
     # cache them.
     slowest = max(_seconds_per_call([call], 1, device) for call in (first, first_peer))
     budget = 4 << 20 if device.type == "cpu" else 200 << 20
-    extra = min(63, budget // size_in_bytes(inputs), int(0.1 / slowest))
+    extra = min(63, budget // max(size_in_bytes(inputs), 1), int(0.1 / slowest))
     copies = [(first, first_peer), *(bind_fresh_inputs(case, device)[1:] for _ in range(extra))]
     ours, peer = map(list, zip(*copies, strict=True))
     if case.peer_name is None:

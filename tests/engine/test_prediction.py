@@ -73,15 +73,14 @@ def test_what_is_no_image_is_refused(image, message):
 def write_clip(path, frames=6):
     """A red square moves to the right. A reader that took BGR for RGB would not see it."""
     path.parent.mkdir(exist_ok=True)
-    writer = cv2.VideoWriter(
-        bytes(path.with_name("a.avi")), cv2.VideoWriter.fourcc(*"FFV1"), 12, (96, 64)
-    )
+    plain = path.parent.with_name("a.avi")
+    writer = cv2.VideoWriter(str(plain), cv2.VideoWriter.fourcc(*"FFV1"), 12, (96, 64))
     for frame in range(frames):
         pixels = np.zeros((64, 96, 3), np.uint8)
         pixels[30:50, 10 * frame : 10 * frame + 20, 2] = 255
         writer.write(pixels)
     writer.release()
-    return path.with_name("a.avi").rename(path)
+    return plain.rename(path)
 
 
 @pytest.mark.parametrize("name", ["clip", "100%d é", os.fsdecode(b"caf\xe9")])

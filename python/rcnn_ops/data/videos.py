@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -72,13 +73,15 @@ class Video(contextlib.AbstractContextManager["Video"]):
 def written_video(path: Path, rate: float) -> Iterator[Callable[[Image.Image], None]]:
     """Gives a function that adds a frame to the MP4 file `path`."""
     writer, count = cv2.VideoWriter(), 0
-    with written_atomically(path) as temporary:
+    with written_atomically(path) as temporary, tempfile.TemporaryDirectory() as folder:
+        link = Path(folder, "video.mp4")  # OpenCV takes only names in UTF-8
+        link.symlink_to(temporary.absolute())
 
         def add(frame: Image.Image) -> None:
             nonlocal count
             if count == 0:
-                codec, name = cv2.VideoWriter.fourcc(*"mp4v"), bytes(temporary.absolute())
-                writer.open(name, cv2.CAP_FFMPEG, codec, rate, frame.size)
+                codec = cv2.VideoWriter.fourcc(*"mp4v")
+                writer.open(str(link), cv2.CAP_FFMPEG, codec, rate, frame.size)
             writer.write(cv2.cvtColor(np.asarray(frame), cv2.COLOR_RGB2BGR))
             count += 1
 
