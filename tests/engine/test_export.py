@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter, ImageOps
 
 from rcnn_ops import engine
 from rcnn_ops.errors import InputError
@@ -37,6 +37,10 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_gives_the_same_detections_at_any_size(kind, tmp_path):
     data, run = write_scenes(tmp_path / "data", pairs(8), names=("a", "dög")), tmp_path / "run"
+    if kind == "image pyramid":  # its network sees only strokes that are darker than their ground
+        for photo in data.glob("*.png"):
+            edges = Image.open(photo).filter(ImageFilter.FIND_EDGES)
+            ImageOps.invert(ImageOps.expand(ImageOps.crop(edges, 1), 1)).save(photo)
     model = engine.train(data, run, epochs=50, precision="float32", **TINY | SMALL | KINDS[kind])
     command("export", run, "--out", path := tmp_path / "model.onnx")
     exported = onnx.load(path)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rcnn_ops
-from rcnn_ops.models import DetectorConfig, augmentation, box_head, targets
+from rcnn_ops.models import DetectorConfig, FasterRCNN, augmentation, box_head, targets
 from rcnn_ops.ops.postprocess_detections import HEAD_WEIGHTS, Detections
 
 
@@ -62,3 +62,11 @@ def test_boxes_follow_their_objects_through_a_crop():
             assert own["iscrowd"].item() == (crop[0].sum() < 0.3 * 40 * 40)
         outcomes.add(tuple(own["iscrowd"].tolist()))
     assert outcomes == {(), (True,), (False,)}
+
+
+def test_an_image_pyramid_is_padded_with_the_images_edge():
+    model = FasterRCNN(["a"], False, backbone="rcnn_ops_ink", strides=[4, 8], image_pyramid=True)
+    model.config.enlarge = False
+    pixels = model.prepare([image := torch.rand(3, 20, 50)]).pixels
+    expected = torch.nn.functional.pad(2 * image[None] - 1, (0, 14, 0, 12), "replicate")
+    torch.testing.assert_close(pixels, expected)

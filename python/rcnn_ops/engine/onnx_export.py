@@ -67,7 +67,7 @@ View (image, window, whole) => (boxes, scores, labels) {{
     negated = Neg(size)
     padding = Mod(negated, multiple)
     pads = Concat<axis = 0>(zeros, zeros, zeros, padding)
-    pixels = Pad(normalised, pads)
+    pixels = Pad<mode = "{padding}">(normalised, pads)
     boxes, scores, labels = parts.Network(pixels, size, window, whole)
 }}
 """
@@ -220,6 +220,7 @@ def _assemble(model: Detector) -> onnx.ModelProto:
         rounding="Round" if config.antialias else "Identity",  # as torch resizes bytes
         mean=mean,
         deviation=deviation,
+        padding="edge" if config.image_pyramid else "constant",
         multiple=config.side_multiple,
     )
     views = _ALL_VIEWS if config.tile_size else _ONE_VIEW

@@ -22,7 +22,7 @@ class Batch:
     """Images as the network sees them. Boxes are in the resized images' coordinates."""
 
     pixels: Tensor
-    """`[B, 3, H, W]`: resized, normalised, padded with zeros and channels-last."""
+    """`[B, 3, H, W]`: resized, normalised, padded and channels-last."""
     sizes: Sequence[tuple[int, int]] | Tensor
     """Each image's `(height, width)` before padding."""
     scales: Tensor
@@ -119,7 +119,11 @@ def make_batch(
     height, width = (padded_side(max(sides), config) for sides in zip(*sizes, strict=True))
     pixels = mean.new_zeros(len(images), height, width, 3).permute(0, 3, 1, 2)
     for slot, image in zip(pixels, resized, strict=True):
-        slot[:, : image.shape[1], : image.shape[2]] = (image - mean) / deviation
+        _, rows, columns = image.shape
+        slot[:, :rows, :columns] = (image - mean) / deviation
+        if config.image_pyramid:  # on its coarse maps, an edge would end lines that go on
+            slot[:, :rows, columns:] = slot[:, :rows, columns - 1 : columns]
+            slot[:, rows:] = slot[:, rows - 1 : rows]
     ratios = [[w / x.shape[2], h / x.shape[1]] * 2 for (h, w), x in zip(sizes, images, strict=True)]
     batch = Batch(pixels, sizes, torch.tensor(ratios))
     if proposals is not None:
