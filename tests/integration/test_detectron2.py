@@ -66,6 +66,16 @@ def test_the_four_ops_exist_without_the_extension(package):
     assert "detectron2._C" not in sys.modules  # its absence makes detectron2 use pycocotools
 
 
+def test_undoing_leaves_no_broken_op_for_an_export_to_meet(package):
+    with rcnn_ops.patch_detectron2():
+        call_all_four(torch.ops.detectron2, *scene())
+    with pytest.raises(NotImplementedError):
+        torch.ops.detectron2.box_iou_rotated(torch.ones(1, 5), torch.ones(1, 5))
+    assert all(getattr(torch.ops.detectron2, name).default for name in NAMES)
+    exported = torch.export.export(torch.nn.ReLU(), (torch.ones(2),)).run_decompositions()
+    assert exported.module()(-torch.ones(2)).tolist() == [0, 0]
+
+
 def test_a_version_that_needs_the_extension_gets_a_stand_in(package):
     (package / "layers.py").write_text("from detectron2 import _C")
     with rcnn_ops.patch_detectron2():

@@ -84,10 +84,19 @@ _undo_steps: list[Undo] = []
 """Those of the patch in force."""
 
 
-def _define_ops(extension: MissingExtension) -> torch.library.Library:
+@functools.cache
+def _define_ops() -> torch.library.Library:
+    """For good: torch goes on listing an op that is undefined again, and then cannot export."""
     library = torch.library.Library("detectron2", "FRAGMENT")
     for name, ours in _KERNELS.items():
         library.define(name + torch.library.infer_schema(ours, mutates_args=()))
+    return library
+
+
+def _provide_ops(extension: MissingExtension) -> torch.library.Library:
+    _define_ops()
+    library = torch.library.Library("detectron2", "IMPL")
+    for name, ours in _KERNELS.items():
         serve = serving(f"detectron2::{name}", ours, getattr(extension, name), extension)
         library.impl(name, torch.compiler.disable(serve), "CompositeExplicitAutograd")
         library.impl(name, torch.library.fallthrough_kernel, "Autograd")
@@ -149,8 +158,8 @@ def patch_detectron2() -> Patch:
         return Patch([])
     extension = load_extension("detectron2._C")
     is_missing = isinstance(extension, MissingExtension)
-    libraries = [_define_ops(extension) if is_missing else _override_ops()]
-    _undo_steps.append(libraries.clear)  # a library's ops and kernels last as long as it does
+    libraries = [_provide_ops(extension) if is_missing else _override_ops()]
+    _undo_steps.append(libraries.clear)  # a library's kernels last as long as it does
     for name, ours in _KERNELS.items():
         if original := getattr(extension, name, None):
             serve = serving(f"detectron2::{name}", ours, original, extension)
