@@ -11,7 +11,9 @@ tools=$PWD/build/wheel/tools
 
 export PATH="$PATH:$tools/bin" CXX="$tools/bin/x86_64-conda-linux-gnu-g++"
 export CUDACXX="$tools/bin/nvcc" CUDAHOSTCXX="$CXX" TORCH_CUDA_ARCH_LIST=all
-export LDFLAGS="-static-libstdc++ -static-libgcc" # gcc 13's are newer than manylinux allows
+# gcc 13's libstdc++ is newer than manylinux allows. libgcc stays shared: with an unwinder of our
+# own, the first error that reaches torch would abort the process.
+export LDFLAGS=-static-libstdc++
 rm -f build/wheel/*.whl
 python3 -m pip wheel --no-deps --wheel-dir build/wheel -C build-dir=build/wheel/cmake "${@:2}" .
 packaging/repair_wheel.sh build/wheel/*.whl "$out"

@@ -30,6 +30,14 @@ def test_a_broken_library_gives_the_loaders_error_and_the_remedy(tmp_path):
         assert "pip install" in text
 
 
+def test_the_first_error_of_a_process_is_raised():
+    """A library with its own unwinder aborts here, unless something else has thrown before."""
+    result = python(
+        "-c", CALL + "; rcnn_ops.roi_align(torch.ones(1, 1, 4, 4), torch.ones(1, 5), 2)"
+    )
+    assert (result.returncode, "has batch index 1" in result.stderr) == (1, True)
+
+
 def test_import_needs_only_torch_and_numpy():
     script = "import sys, rcnn_ops; print(*sys.modules)"
     packages = {name.split(".")[0] for name in python("-c", script).stdout.split()}
