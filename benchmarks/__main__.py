@@ -59,8 +59,7 @@ def main() -> None:
     stem.with_suffix(".json").write_text(
         json.dumps({"machine": machine, "results": rows}, indent=1)
     )
-    if compared := [result for result in results if result.peer]:
-        report.draw_chart(compared, machine, stem.with_suffix(".png"))
+    report.draw_chart(results, machine, stem.with_suffix(".png"))
     if differences:
         raise SystemExit("\n".join(differences))
 

@@ -53,17 +53,19 @@ def untimed_row(case: Case, reason: str) -> str:
 
 
 def draw_chart(results: list[Result], machine: str, path: Path) -> None:
-    """Of rows that have a peer."""
-    names = [f"{result.name} ({result.peer_name})" for result in results]
-    ratios = [result.ratio or 1 for result in results]
-    figure = Figure(figsize=(10, 1.2 + 0.24 * len(results)), layout="constrained")
+    """Of the rows that have a peer, if there are any."""
+    names = [f"{result.name} ({result.peer_name})" for result in results if result.ratio]
+    ratios = [result.ratio for result in results if result.ratio]
+    if not ratios:
+        return
+    figure = Figure(figsize=(10, 1.2 + 0.24 * len(ratios)), layout="constrained")
     axes = figure.subplots()
     colours = ["tab:orange" if ratio < 1 else "tab:blue" for ratio in ratios]
-    bars = axes.barh(range(len(results)), [ratio - 1 for ratio in ratios], left=1, color=colours)
+    bars = axes.barh(range(len(ratios)), [ratio - 1 for ratio in ratios], left=1, color=colours)
     axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios], padding=3, fontsize=8)
-    axes.set_yticks(range(len(results)), names, fontsize=8)
+    axes.set_yticks(range(len(ratios)), names, fontsize=8)
     axes.set(xscale="log", xlabel="times faster than the peer")
-    axes.set_ylim(len(results) - 0.4, -0.6)
+    axes.set_ylim(len(ratios) - 0.4, -0.6)
     axes.margins(x=0.1)
     figure.suptitle(machine, fontsize=9)
     figure.savefig(path, dpi=90)

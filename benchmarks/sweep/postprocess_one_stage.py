@@ -20,5 +20,4 @@ def cases() -> Iterator[Case]:
         ("SSDlite, every score passes", replace(SSDLITE, score_threshold=0), 1, 91),
         ("SSD, 8 images of 24,564 anchors x 21", replace(SSDLITE, level_sizes=[24_564]), 8, 21),
     ]:
-        case = head.case(f"postprocess_one_stage, {name}", images, classes)
-        yield case
+        yield head.case(f"postprocess_one_stage, {name}", images, classes)

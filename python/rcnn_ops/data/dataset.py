@@ -75,7 +75,6 @@ class Dataset:
 
     def summary(self) -> str:
         """What was read and what was left out, for the user."""
-
         counts = {
             "images": len(self.images),
             "boxes": sum(len(image.boxes) for image in self.images),

@@ -23,7 +23,11 @@ def _warn_once(problem: str) -> None:
 def _problem_with(device: torch.device) -> str | None:
     """Under torchrun, with any process's GPU: all must choose alike."""
     processes = min(int(os.environ.get("LOCAL_WORLD_SIZE", 0)), torch.cuda.device_count())
-    return next(filter(None, map(gpu_problem, range(processes) or [device.index or 0])), None)
+    indices = range(processes) if processes else [device.index or 0]
+    for index in indices:
+        if problem := gpu_problem(index):
+            return problem
+    return None
 
 
 def _default_device() -> torch.device:
