@@ -10,6 +10,11 @@ from pathlib import Path
 logger = logging.getLogger(__name__)
 
 
+def is_taken(path: Path) -> bool:
+    """An empty file, such as `mktemp` leaves, is free to be replaced."""
+    return path.exists() and not (path.is_file() and path.stat().st_size == 0)
+
+
 def _sync(path: Path) -> None:
     handle = os.open(path, os.O_RDONLY)
     try:

@@ -14,6 +14,7 @@ from rcnn_ops.engine import devices, evaluation
 from rcnn_ops.errors import InputError
 from rcnn_ops.models import MODELS, FasterRCNN
 from scenes import command, pairs, tiny_model, write_scenes
+from stand_ins import python
 
 
 def test_train_evaluate_detect(tmp_path, capsys):
@@ -153,6 +154,13 @@ def test_errors_are_one_message(photos, monkeypatch, arguments, message):
 
 def test_every_model_is_offered():
     assert tuple(MODELS) == MODEL_KINDS
+
+
+def test_the_engine_imports_no_library_that_few_commands_need():
+    modules = python("-c", "import sys, rcnn_ops.cli, rcnn_ops.engine; print(*sys.modules)").stdout
+    packages = {name.split(".")[0] for name in modules.split()}
+    assert "timm" in packages
+    assert not packages & {"matplotlib", "mlxtend", "onnx", "scipy", "skimage", "sklearn"}
 
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):

@@ -9,7 +9,7 @@ import torch
 from matplotlib import font_manager
 
 from rcnn_ops import engine
-from rcnn_ops.engine import classes, text
+from rcnn_ops.engine import classes, fonts, text
 from rcnn_ops.engine.pictures import draw_detections
 from scenes import answer_with_squares, command, pairs, tiny_model, write_scenes
 
@@ -36,10 +36,10 @@ def test_spellings_of_a_class_are_matched(tmp_path):
 
 
 def test_a_font_that_has_the_letters_is_found():
-    caption, font = text.drawable("\N{HIRAGANA LETTER NO}", 4)  # in a font that matplotlib brings
+    caption, font = fonts.drawable("\N{HIRAGANA LETTER NO}", 4)  # in a font that matplotlib brings
     assert caption == "\N{HIRAGANA LETTER NO}"
     assert font != font_manager.findfont("DejaVu Sans")
-    assert text.drawable("\U0010fffd x", 4)[0] == "#4  x"
+    assert fonts.drawable("\U0010fffd x", 4)[0] == "#4  x"
 
 
 def test_the_plot_and_the_table_take_any_name(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ In the examples, `DATA` is a folder of 20 labelled photos, `RUN` a run that was 
 `STOPPED_RUN` one that did not finish.
 """
 
+# A library that few calls need is imported by the function that needs it, to start quickly.
 from rcnn_ops.engine.checkpoint import load, save
 from rcnn_ops.engine.detection import detect
 from rcnn_ops.engine.evaluation import evaluate

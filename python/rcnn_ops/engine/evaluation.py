@@ -17,6 +17,7 @@ from rcnn_ops.engine.prediction import all_detections
 from rcnn_ops.engine.report import Report
 from rcnn_ops.engine.text import report_dataset
 from rcnn_ops.errors import InputError
+from rcnn_ops.files import is_taken
 from rcnn_ops.models import Detector
 
 logger = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ def _images_to_score(model: Detector, dataset: Dataset, is_named: bool) -> tuple
 
 def _check_results_file(path: Path) -> None:
     """Earlier results may be replaced, but not labels or anything else."""
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
+    if not is_taken(path):
         return
     try:
         rows = storage.read_json(path)

@@ -6,15 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import colors
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from rcnn_ops.engine.text import drawable
-
 Box = Sequence[float]
 
-_PALETTE = [str(colour) for colour in colors.TABLEAU_COLORS.values()]
 _MOST_COVERED = 0.02  # of a box: an object that fills the picture has no room beside it
 _SMALLEST_FONT = 8  # px
 _CELLS = 1500  # along the longer side, in the map of free room
@@ -77,6 +73,8 @@ def _wordings(name: str, mark: Mark, usual_size: int) -> Iterator[tuple[str, int
 
 def draw_marks(pixels: Tensor, marks: Sequence[Mark], class_names: Sequence[str]) -> Image.Image:
     """The first marks have the first choice of room. One that finds none has only its colour."""
+    from rcnn_ops.engine.fonts import drawable
+
     picture = Image.fromarray(pixels.permute(1, 2, 0).numpy())
     unit = max(round(max(picture.size) / 500), 1)
     pen, room = ImageDraw.Draw(picture), _Room(*picture.size)
@@ -103,9 +101,12 @@ def draw_marks(pixels: Tensor, marks: Sequence[Mark], class_names: Sequence[str]
 def draw_detections(
     pixels: Tensor, found: dict[str, Tensor], class_names: Sequence[str], least_score: float
 ) -> Image.Image:
+    from matplotlib.colors import TABLEAU_COLORS
+
+    palette = [str(colour) for colour in TABLEAU_COLORS.values()]
     rows = zip(*(found[key].tolist() for key in ("boxes", "labels", "scores")), strict=True)
     marks = [
-        Mark(box, label, f"{score:.0%}", _PALETTE[(label - 1) % len(_PALETTE)])
+        Mark(box, label, f"{score:.0%}", palette[(label - 1) % len(palette)])
         for box, label, score in rows
         if score >= least_score
     ]

@@ -10,9 +10,9 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from rcnn_ops.engine.fonts import drawable
 from rcnn_ops.engine.metrics import Curve
 from rcnn_ops.engine.mistakes import Confusion
-from rcnn_ops.engine.text import drawable
 from rcnn_ops.files import written_atomically
 
 _MOST_IN_A_LEGEND = 30

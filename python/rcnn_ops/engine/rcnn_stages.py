@@ -15,9 +15,6 @@ from pathlib import Path
 import numpy as np
 import safetensors
 import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import Ridge
-from sklearn.svm import LinearSVC
 from torch import Tensor
 from tqdm import tqdm
 
@@ -136,6 +133,9 @@ class _Miner:
             self.fit()
 
     def fit(self) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.svm import LinearSVC
+
         if not self.unseen:
             return
         negatives = torch.cat(self.negatives)
@@ -195,6 +195,8 @@ def fit_svms(cache: FeatureCache, layer: str, overlap: float, classes: int, widt
 
 
 def fit_regressors(cache: FeatureCache, classes: int, width: int) -> Rows:
+    from sklearn.linear_model import Ridge
+
     scale = cache.scale_of("close/pool5")
     stream = cache.stream("close/labels", "close/deltas", "close/pool5")
     rows = ((labels, torch.cat([deltas, scale * pool5], 1)) for labels, deltas, pool5 in stream)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial import KDTree
 
 # All are in heights of a character.
 _FARTHEST_NEIGHBOUR = 2.5
@@ -16,6 +15,8 @@ _NARROWEST = 0.3  # a 1 is given more room than its stroke takes
 
 def _rough_slope(centres: NDArray[Any], height: float) -> float:
     """That of the steps between neighbours that stand side by side."""
+    from scipy.spatial import KDTree
+
     _, nearest = KDTree(centres).query(centres, min(len(centres), 4))
     across, down = (centres[nearest.reshape(len(centres), -1)] - centres[:, None]).reshape(-1, 2).T
     is_beside = (np.abs(down) < 0.5 * across) & (across < _FARTHEST_NEIGHBOUR * height)

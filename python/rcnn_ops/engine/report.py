@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rcnn_ops.data import Dataset, read_image
-from rcnn_ops.engine import metrics, mistakes, plots, storage
+from rcnn_ops.engine import metrics, mistakes, storage
 from rcnn_ops.engine.image_ids import ImageId
 from rcnn_ops.engine.pictures import Mark, draw_marks
 from rcnn_ops.files import Dispensable, written_atomically
@@ -85,14 +85,17 @@ class Report:
 
         Returns whether all were written.
         """
-        names = self.dataset.class_names
-        if not curves and folder:
+        if folder and not curves:
             curves = Path(folder, "precision-recall.png")
+        if not curves:  # nor a folder, then
+            return True
+        from rcnn_ops.engine import plots
+
+        names = self.dataset.class_names
         drawing_curves = Dispensable("the precision-recall curves")
         with drawing_curves:
-            if curves:
-                plots.plot_precision_recall(self.curves, names, Path(curves))
-                logger.info("The precision-recall curves are in %s", curves)
+            plots.plot_precision_recall(self.curves, names, Path(curves))
+            logger.info("The precision-recall curves are in %s", curves)
         drawing_rest = Dispensable("the confusion matrix and the worst images")
         with drawing_rest:
             if folder:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from rcnn_ops.data import Dataset
-from rcnn_ops.engine import checkpoint, plots, storage, unseen
+from rcnn_ops.engine import checkpoint, storage, unseen
 from rcnn_ops.engine.classes import with_classes
 from rcnn_ops.engine.validation import Validator
 from rcnn_ops.errors import InputError
@@ -166,6 +166,8 @@ class RunFolder:
         """Writes what the user takes from the folder."""
         checkpoint.save(model, self.path, validator.best_weights if validator else None)
         with self._plotting:
+            from rcnn_ops.engine import plots
+
             if log := self.read_log():
                 plots.plot_losses(log, self.plot)
             if validated := [entry for entry in log if "AP" in entry]:
