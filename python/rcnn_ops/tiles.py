@@ -85,9 +85,13 @@ class Views:
         is_small = _longer_sides(boxes) <= _OVERLAP * self.tile_size
         return (1 + row * len(self._lefts) + column) * is_small
 
-    def own_boxes(self, view: int, boxes: Tensor) -> Tensor:
-        """Those that the view owns, in its coordinates."""
-        return boxes[self.owners(boxes) == view] - self.origin(view, boxes)
+    def boxes_by_view(self, boxes: Tensor) -> list[Tensor]:
+        """Those that each view owns, in their order and in its coordinates."""
+        owners = self.owners(boxes)
+        parts = boxes[owners.argsort(stable=True)].split(
+            owners.bincount(minlength=len(self)).tolist()
+        )
+        return [own - self.origin(view, own) for view, own in enumerate(parts)]
 
     def may_report(self, view: int, boxes: Tensor) -> Tensor:
         window, whole = boxes.new_tensor(self.windows[view]), boxes.new_tensor(self.windows[0])

@@ -55,6 +55,8 @@ def test_a_box_lies_in_the_view_that_owns_it_and_may_be_reported_there(shape):
     assert (boxes[:, 2:] <= windows[:, 2:] + 1).all()
     for view in range(len(views)):
         assert views.may_report(view, boxes[views.owners(boxes) == view]).all()
+    for view, own in enumerate(views.boxes_by_view(boxes)):
+        assert own.equal(boxes[views.owners(boxes) == view] - views.origin(view, boxes))
 
 
 def test_each_object_is_found_once_whatever_cuts_it(tmp_path):

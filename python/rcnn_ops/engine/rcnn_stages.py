@@ -41,8 +41,8 @@ _MOST_VALUES = 50_000_000
 def _features(model: RCNN, pixels: Tensor, boxes: Tensor, layers: set[str]) -> Rows:
     """Of each box, in the view of the image that owns it."""
     views, chunks = tiling.views_of(pixels, model.config), []
-    for view in range(len(views)):
-        batch = model.eval().prepare([views.crop(view, pixels)], [views.own_boxes(view, boxes)])
+    for view, own in enumerate(views.boxes_by_view(boxes)):
+        batch = model.eval().prepare([views.crop(view, pixels)], [own])
         assert batch.proposals is not None
         for chunk in model.features(batch, 0, batch.proposals[0]):
             chunks.append({name: chunk[name].cpu().bfloat16() for name in layers})

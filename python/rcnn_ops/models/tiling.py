@@ -29,8 +29,9 @@ def detect_in_views(
     merged = []
     for index, image in enumerate(images):
         views, parts = views_of(image, config), []
+        by_view = None if proposals is None else views.boxes_by_view(proposals[index])
         for view in range(len(views)):
-            own = None if proposals is None else [views.own_boxes(view, proposals[index])]
+            own = None if by_view is None else [by_view[view]]
             (found,) = detect([views.crop(view, image)], own)
             if len(views) > 1:
                 found["boxes"] = found["boxes"] + views.origin(view, found["boxes"])
