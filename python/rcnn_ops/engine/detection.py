@@ -185,7 +185,7 @@ def detect(
     except BaseException:
         with Dispensable(RESULTS):
             if finished or results:
-                storage.write_json(out / RESULTS, results)
+                storage.write_json_rows(out / RESULTS, results)
                 logger.warning(
                     "%s has the results of %d files of %d; repeat the command for the rest",
                     out / RESULTS,
@@ -193,7 +193,7 @@ def detect(
                     len(paths),
                 )
         raise
-    storage.write_json(out / RESULTS, results)
+    storage.write_json_rows(out / RESULTS, results)
     journal.path.unlink()
     logger.info(
         "The pictures and %s, with %s results, are in %s",

@@ -24,13 +24,11 @@ class OperatingPoint(NamedTuple):
 
 
 class Mistakes(NamedTuple):
-    """One image's, as indices."""
+    """One image's: indices of its right and wrong detections, and of its missed objects."""
 
     right: NDArray[np.int64]
     wrong: NDArray[np.int64]
-    """These two are of its detections."""
     missed: NDArray[np.int64]
-    """Of its objects."""
 
     @property
     def total(self) -> int:
@@ -43,19 +41,15 @@ def best_f1(
     matches: Sequence[NDArray[np.int64]],
 ) -> OperatingPoint:
     """Over all classes together. The threshold is halfway to the next score."""
-    scores, matched = (
-        np.concatenate([found["scores"] for found in detections]),
-        np.concatenate(matches),
-    )
+    scores = np.concatenate([found["scores"] for found in detections])
+    matched = np.concatenate(matches)
     scores, is_right = scores[matched != UNCOUNTED], matched[matched != UNCOUNTED] >= 0
     if not is_right.any():
         return OperatingPoint(0.5, 0.0, 0.0, 0.0)
     order = np.argsort(-scores, kind="stable")
     scores, right, taken = scores[order], is_right[order].cumsum(), np.arange(len(order)) + 1
-    wanted, next_scores = (
-        sum(int((~image.ignored).sum()) for image in images),
-        np.append(scores[1:], 0),
-    )
+    wanted = sum(int((~image.ignored).sum()) for image in images)
+    next_scores = np.append(scores[1:], 0)
     f1 = np.where(scores > next_scores, 2 * right / (taken + wanted), 0)  # equal scores go together
     best = int(f1.argmax())
     threshold = (float(scores[best]) + float(next_scores[best])) / 2
@@ -75,19 +69,18 @@ def mistakes_in(
 
 def confusion_in(image: LabelledImage, found: Found, mistakes: Mistakes) -> Confusion:
     """A wrong detection on a missed object of another class is one mistake, not two."""
-    labels = found["labels"].tolist()
-    counts = Confusion((labels[index], labels[index]) for index in mistakes.right)
-    truths, is_left = image.labels[mistakes.missed], np.ones(len(mistakes.missed), bool)
-    wrong = sorted(mistakes.wrong.tolist(), key=lambda index: -found["scores"][index])
-    overlaps = metrics.voc_overlaps(
-        found["boxes"][wrong], torch.from_numpy(image.boxes[mistakes.missed])
-    )
-    for index, own in zip(wrong, overlaps.numpy(), strict=True):
-        own = own * (is_left & (truths != labels[index]))
-        if own.max(initial=0) >= metrics.LEAST_IOU:
-            is_left[own.argmax()] = False
-            counts[int(truths[own.argmax()]), labels[index]] += 1
-        else:
-            counts[0, labels[index]] += 1
+    labels, scores = found["labels"].numpy(), found["scores"].numpy()
+    wrong = mistakes.wrong[np.argsort(-scores[mistakes.wrong], kind="stable")]
+    truths, missed = image.labels[mistakes.missed], torch.from_numpy(image.boxes[mistakes.missed])
+    overlaps = metrics.voc_overlaps(found["boxes"][wrong], missed).numpy()
+    overlaps[labels[wrong, None] == truths] = 0
+
+    objects, is_left = np.zeros(len(wrong), np.int64), np.ones(len(truths), bool)
+    for row in np.flatnonzero((overlaps >= metrics.LEAST_IOU).any(1)):
+        own = overlaps[row] * is_left
+        if own.max() >= metrics.LEAST_IOU:
+            objects[row], is_left[own.argmax()] = truths[own.argmax()], False
+    counts = Confusion((label, label) for label in labels[mistakes.right].tolist())
+    counts.update(zip(objects.tolist(), labels[wrong].tolist(), strict=True))
     counts.update((label, 0) for label in truths[is_left].tolist())
     return counts

@@ -60,12 +60,12 @@ class Report:
 
     def write_results(self, path: str | Path) -> None:
         category_ids = self.dataset.category_ids
-        rows = [
+        rows = (
             {"image_id": image_id, "category_id": category_ids[label - 1], "bbox": box, "score": x}
             for image_id, found in zip(self.image_ids, self.detections, strict=True)
             for box, label, x in metrics.coco_rows(found)
-        ]
-        storage.write_json(Path(path), rows)
+        )
+        storage.write_json_rows(Path(path), rows)
 
     def _draw_mistakes(self, index: int, path: Path) -> None:
         image, found, own = self.dataset.images[index], self.detections[index], self.mistakes[index]

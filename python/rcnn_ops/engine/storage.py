@@ -1,6 +1,7 @@
 """JSON and tensor files, written atomically."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,12 @@ from rcnn_ops.files import written_atomically
 def write_json(path: Path, document: Any) -> None:
     with written_atomically(path) as temporary:
         temporary.write_text(json.dumps(document, indent=1) + "\n")
+
+
+def write_json_rows(path: Path, rows: Iterable[Any]) -> None:
+    """A JSON list with a row on each line. Indenting its parts would take several times as long."""
+    with written_atomically(path) as temporary:
+        temporary.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
 
 
 def read_json(path: Path) -> Any:
