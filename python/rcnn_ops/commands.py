@@ -62,16 +62,16 @@ def evaluate(
 
 def _print_text(results: list[dict[str, Any]], threshold: float, is_one_image: bool) -> None:
     from rcnn_ops.engine import as_text
-    from rcnn_ops.engine.text import plain
+    from rcnn_ops.engine.text import escaped
 
     kept = (row for row in results if row["score"] >= threshold)
     for _, group in itertools.groupby(kept, lambda row: row["image_id"]):
         rows = list(group)
         if not is_one_image or "frame" in rows[0]:
             frame = f", frame {rows[0]['frame']}" if "frame" in rows[0] else ""
-            print(f"==> {plain(rows[0]['file_name'])}{frame} <==")
+            print(f"==> {escaped(rows[0]['file_name'])}{frame} <==")
         boxes = [[x, y, x + width, y + height] for x, y, width, height in (r["bbox"] for r in rows)]
-        print(as_text(boxes, [plain(row["category_name"]) for row in rows]))
+        print(as_text(boxes, [escaped(row["category_name"]) for row in rows]))
 
 
 def detect(

@@ -19,10 +19,11 @@ from rcnn_ops.engine.image_ids import ImageId, ids_of_files
 from rcnn_ops.engine.interrupts import terminating_as_interrupt
 from rcnn_ops.engine.pictures import draw_detections
 from rcnn_ops.engine.prediction import all_detections, check_threshold, is_at_limit
-from rcnn_ops.engine.text import plain
+from rcnn_ops.engine.text import escaped
 from rcnn_ops.errors import InputError
 from rcnn_ops.files import Dispensable, written_atomically
 from rcnn_ops.models import Detector
+from rcnn_ops.models.preparation import rows_of
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ def _rows(model: Detector, found: dict[str, Tensor], image_id: ImageId, path: Pa
 def _warn_of_limit(model: Detector, path: Path) -> None:
     logger.warning(
         "%s may hold more than the %d objects found; see --max-detections",
-        plain(str(path)),
+        escaped(str(path)),
         model.config.max_detections,
     )
 
@@ -115,7 +116,7 @@ def _detect_in_video(
         for frame, pixels in enumerate(frames):
             found = all_detections(model, pixels)
             was_at_limit |= is_at_limit(model, found, threshold)
-            found = {key: value[found["scores"] >= threshold] for key, value in found.items()}
+            found = rows_of(found, found["scores"] >= threshold)
             add_frame(draw_detections(pixels, found, model.config.class_names, threshold))
             rows += [x | {"frame": frame} for x in _rows(model, found, f"{image_id}:{frame}", path)]
     if was_at_limit:
@@ -199,6 +200,6 @@ def detect(
         "The pictures and %s, with %s results, are in %s",
         RESULTS,
         f"{len(results):,}",
-        plain(str(out)),
+        escaped(str(out)),
     )
     return results

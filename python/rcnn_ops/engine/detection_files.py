@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rcnn_ops.data import SkippedFile, find_photos, videos
 from rcnn_ops.data.images import list_files
-from rcnn_ops.engine.text import plain, report_skipped
+from rcnn_ops.engine.text import escaped, report_skipped
 from rcnn_ops.errors import InputError
 
 _LONGEST_NAME = 255  # bytes, on Linux's file systems
@@ -50,7 +50,7 @@ def find_inputs(paths: Sequence[Path], outputs: Sequence[Path]) -> list[Path]:
         inputs += files
         skipped += unread
     if not inputs:
-        raise InputError("no photo can be read: " + "; ".join(plain(str(one)) for one in skipped))
+        raise InputError("no photo can be read: " + "; ".join(escaped(str(one)) for one in skipped))
     report_skipped(skipped)
     return list(dict.fromkeys(inputs))
 

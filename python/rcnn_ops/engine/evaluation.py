@@ -19,6 +19,7 @@ from rcnn_ops.engine.text import report_dataset
 from rcnn_ops.errors import InputError
 from rcnn_ops.files import is_taken
 from rcnn_ops.models import Detector
+from rcnn_ops.models.preparation import rows_of
 
 logger = logging.getLogger(__name__)
 
@@ -140,7 +141,7 @@ def assess(
     for image in tqdm(dataset.images, "Evaluating", leave=False, disable=None):
         found = detections_in(model, image)
         found["labels"] = translation[found["labels"]]
-        detections.append({key: value[found["labels"] > 0] for key, value in found.items()})
+        detections.append(rows_of(found, found["labels"] > 0))
     scores, curves = score(dataset, detections)
     image_ids = [image_id for image_id, _ in pairs]
     scores |= {

@@ -5,7 +5,7 @@ import logging
 
 from matplotlib import font_manager, ft2font
 
-from rcnn_ops.engine.text import plain
+from rcnn_ops.engine.text import escaped
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def drawable(name: str, label: int) -> tuple[str, str]:
         font_manager.fontManager.ttflist,
         key=lambda font: (font.style != "normal", font.weight != 400, font.fname),
     )
-    caption = plain(name)
+    caption = escaped(name)
     for font in (usual, *(font.fname for font in installed)):
         if _characters(font).issuperset(map(ord, caption + _SCORE_CHARACTERS)):
             return caption, font

@@ -14,6 +14,7 @@ from torch import Tensor
 from rcnn_ops.data.images import pixels_of, read_image
 from rcnn_ops.errors import InputError
 from rcnn_ops.models import Detector
+from rcnn_ops.models.preparation import rows_of
 
 logger = logging.getLogger(__name__)
 
@@ -101,5 +102,5 @@ def predict(model: Detector, image: AnyImage, threshold: float = 0.5) -> dict[st
     found = all_detections(model, _as_pixels(image))
     if is_at_limit(model, found, threshold):
         logger.warning("The image may hold more objects; see `max_detections` in `engine.load`")
-    kept = {key: value[found["scores"] >= threshold] for key, value in found.items()}
+    kept = rows_of(found, found["scores"] >= threshold)
     return kept | {"names": [model.config.class_names[i - 1] for i in kept["labels"].tolist()]}

@@ -43,6 +43,11 @@ class RunFolder:
     def holds_weights(self) -> bool:
         return self.state.exists() or self.weights.exists()
 
+    @property
+    def is_finished(self) -> bool:
+        """The state is deleted last."""
+        return bool(self.read_record().get("finished")) and not self.state.exists()
+
     def stored_config(self) -> DetectorConfig | None:
         if self.holds_weights and self.description.exists():
             return checkpoint.read_description(self.path)[1]
@@ -77,7 +82,7 @@ class RunFolder:
     def check(self, identity: dict[str, Any]) -> None:
         """The folder must be new, empty, or hold a run that saved nothing, or this very run."""
         record = self.read_record()
-        if record.get("finished") and not self.state.exists():  # which is deleted last
+        if self.is_finished:
             raise InputError(f"{self.path} holds a finished run; choose another --out")
         if self.holds_weights and (key := _first_difference(record, identity)):
             hint = ", pass --allow-new-data to go on with this data" if key == "data" else ""

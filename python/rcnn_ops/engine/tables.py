@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rcnn_ops.engine.text import columns, plain
+from rcnn_ops.engine.text import columns, escaped
 
 _WIDEST_MATRIX = 120  # columns of text; past this the commonest mistakes are listed
 _MISTAKES_LISTED = 15
@@ -25,7 +25,7 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _confusion(entries: list[dict[str, Any]]) -> list[str]:
     def shown(name: str | None) -> str:
-        return _NOTHING if name is None else plain(name)
+        return _NOTHING if name is None else escaped(name)
 
     counts = {(entry["object"], entry["detected"]): entry["count"] for entry in entries}
     mentioned = [truth for truth, _ in counts] + [found for _, found in counts]
@@ -45,7 +45,7 @@ def _confusion(entries: list[dict[str, Any]]) -> list[str]:
 def scores_as_text(scores: dict[str, Any]) -> str:
     keys = "AP", "VOC_all_point", "VOC_11_point"
     by_class = [
-        [plain(name), *(f"{own[key]:.3f}" for key in keys)]
+        [escaped(name), *(f"{own[key]:.3f}" for key in keys)]
         for name, own in [*scores["classes"].items(), ("(mean)", scores)]
     ]
     lines = [
@@ -57,6 +57,6 @@ def scores_as_text(scores: dict[str, Any]) -> str:
         *_confusion(scores["confusion"]),
     ]
     if worst := scores["worst_images"]:
-        rows = [[plain(x["file_name"]), str(x["missed"]), str(x["wrong"])] for x in worst]
+        rows = [[escaped(x["file_name"]), str(x["missed"]), str(x["wrong"])] for x in worst]
         lines += ["", *_table([["The worst images", "missed", "wrong"], *rows])]
     return "\n".join(lines)

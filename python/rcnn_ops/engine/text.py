@@ -9,7 +9,7 @@ from rcnn_ops.data import Dataset, SkippedFile
 logger = logging.getLogger(__name__)
 
 
-def plain(text: str) -> str:
+def escaped(text: str) -> str:
     """With escapes in place of control characters and of bytes that are no text."""
     return "".join(
         ascii(character)[1:-1] if unicodedata.category(character) in ("Cc", "Cs") else character
@@ -25,10 +25,10 @@ def columns(text: str) -> int:
 
 def report_skipped(skipped: Sequence[SkippedFile]) -> None:
     if skipped:
-        lines = "".join(f"\n  {plain(str(file))}" for file in skipped)
+        lines = "".join(f"\n  {escaped(str(file))}" for file in skipped)
         logger.warning("Files skipped, wholly or in part: %d%s", len(skipped), lines)
 
 
 def report_dataset(dataset: Dataset) -> None:
-    logger.info("\n".join(map(plain, dataset.summary().split("\n"))))
+    logger.info("\n".join(map(escaped, dataset.summary().split("\n"))))
     report_skipped(dataset.skipped_files)

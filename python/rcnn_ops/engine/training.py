@@ -229,24 +229,16 @@ def resume(run: str | Path, data: str | Path | Dataset | None = None, **options:
         >>> engine.resume("STOPPED_RUN").kind
         'faster-rcnn'
     """
-    if not (record := RunFolder(Path(run)).read_record()):
+    folder = RunFolder(Path(run))
+    if not (record := folder.read_record()):
         raise InputError(f"{run} holds no training run")
-    if record.get("finished") and not RunFolder(Path(run)).state.exists():
+    if folder.is_finished:
         raise InputError(f"{run} is finished; to train it further, start a new run --from it")
     stored = dict(record.get("inputs", {}))
     if not (data := data or stored.get("data")):
         raise InputError(f"{run} does not say where its data is; give DATA as well")
     stored.pop("data", None)
-    names = (
-        "model",
-        "epochs",
-        "minutes",
-        "batch_size",
-        "learning_rate",
-        "flip",
-        "seed",
-        "start_from",
-    )
+    names = "model", "start_from", *(field.name for field in dataclasses.fields(Recipe))
     stored |= {name: record.get(name) for name in names} | record["settings"]
     weights = record["pretrained"]
     stored["pretrained"] = {"True": True, "False": False}.get(weights, weights)

@@ -55,7 +55,7 @@ class Validator:
 
     def score(self, model: Detector, time_limit: float = math.inf) -> dict[str, float]:
         """`time_limit` counts for the first pass alone: later ones take the same images."""
-        past, started, was_training = self.history, time.monotonic(), model.training
+        past, started = self.history, time.monotonic()
         detections, has_objects = [], False
         for image in self.dataset.images[: int(past.images) or None]:
             detections.append(evaluation.detections_in(model, image))
@@ -63,7 +63,6 @@ class Validator:
             is_late = time.monotonic() - started > min(time_limit, _LONGEST_PASS)
             if is_late and has_objects and not past.images:
                 break
-        model.train(was_training)
         scores, _ = metrics.coco_ap(self.dataset.images[: len(detections)], detections)
         past.images, past.last_seconds = len(detections), time.monotonic() - started
         past.seconds += past.last_seconds

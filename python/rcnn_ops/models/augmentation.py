@@ -1,4 +1,4 @@
-"""What training shows of an image: one of its views, cropped, resized and recoloured at random."""
+"""What training shows of an image: one of its views, cropped and resized at random."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,9 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from rcnn_ops.models.config import DetectorConfig
+from rcnn_ops.models.preparation import Target, rows_of
 from rcnn_ops.ops.boxes import box_area
 from rcnn_ops.tiles import Views, Window
-
-Target = dict[str, Tensor]
 
 _SHARE_AT_RANDOM = 0.2  # of views, which teach the background; the rest hold an object
 _LEAST_VISIBLE = 0.3  # an object of which a crop shows less is neither object nor background
@@ -72,7 +71,7 @@ def shown(
     if len(views) == 1 and share == 1:
         return Shown(image, target, proposals, scale)
     if len(views) > 1 and view == 0:
-        target = {key: x[views.may_report(0, target["boxes"])] for key, x in target.items()}
+        target = rows_of(target, views.may_report(0, target["boxes"]))
     if share < 1:
         window = _part_of(pixels, window, share)
     if proposals is not None:
@@ -86,10 +85,3 @@ def share_and_zoom(config: DetectorConfig) -> tuple[float, float]:
     zoom = 1 + config.scale_jitter * (2 * float(torch.rand(())) - 1)
     share = 1 - config.crop_jitter * float(torch.rand(())) if config.crop_jitter else 1
     return share, zoom
-
-
-def recoloured(image: Tensor, jitter: float) -> Tensor:
-    """Half of the images. Colour tells classes apart, so varying more slows learning."""
-    return v2.RandomApply([v2.ColorJitter(brightness=jitter, contrast=jitter, saturation=jitter)])(
-        image
-    )

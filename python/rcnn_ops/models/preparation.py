@@ -8,13 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
+from torchvision.transforms import v2
 
 from rcnn_ops import tiles
-from rcnn_ops.models import augmentation
 from rcnn_ops.models.config import DetectorConfig
 from rcnn_ops.ops.postprocess_detections import Detections
 
 Target = dict[str, Tensor]
+"""One image's objects or detections: each tensor has a row for each."""
+
+
+def rows_of(target: Target, chosen: Tensor) -> Target:
+    return {key: value[chosen] for key, value in target.items()}
 
 
 @dataclass
@@ -99,6 +104,12 @@ def _resized(image: Tensor, scale: float, antialias: bool, like: Tensor) -> Tens
     return image[0].to(like) / full
 
 
+def _recoloured(image: Tensor, jitter: float) -> Tensor:
+    """Half of the images. Colour tells classes apart, so varying more slows learning."""
+    change = v2.ColorJitter(brightness=jitter, contrast=jitter, saturation=jitter)
+    return v2.RandomApply([change])(image)
+
+
 def make_batch(
     config: DetectorConfig,
     mean: Tensor,
@@ -114,7 +125,7 @@ def make_batch(
         for image, scale in zip(images, scales, strict=True)
     ]
     if training_scales and config.colour_jitter:
-        resized = [augmentation.recoloured(image, config.colour_jitter) for image in resized]
+        resized = [_recoloured(image, config.colour_jitter) for image in resized]
     sizes = [(image.shape[1], image.shape[2]) for image in resized]
     height, width = (padded_side(max(sides), config) for sides in zip(*sizes, strict=True))
     pixels = mean.new_zeros(len(images), height, width, 3).permute(0, 3, 1, 2)

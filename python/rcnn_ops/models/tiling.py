@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rcnn_ops.models.config import DetectorConfig
-from rcnn_ops.models.preparation import Target
+from rcnn_ops.models.preparation import Target, rows_of
 from rcnn_ops.ops.nms import batched_nms
 from rcnn_ops.tiles import Views
 
@@ -35,7 +35,7 @@ def detect_in_views(
             (found,) = detect([views.crop(view, image)], own)
             if len(views) > 1:
                 found["boxes"] = found["boxes"] + views.origin(view, found["boxes"])
-                found = _rows(found, views.may_report(view, found["boxes"]))
+                found = rows_of(found, views.may_report(view, found["boxes"]))
             parts.append(found)
         found = {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
         merged.append(merge(found, config))
@@ -46,8 +46,4 @@ def merge(found: Target, config: DetectorConfig) -> Target:
     """Of the detections of all views together."""
     groups = torch.zeros_like(found["labels"]) if config.disjoint_objects else found["labels"]
     limits = config.nms_threshold, config.max_detections
-    return _rows(found, batched_nms(found["boxes"], found["scores"], groups, *limits))
-
-
-def _rows(found: Target, chosen: Tensor) -> Target:
-    return {key: value[chosen] for key, value in found.items()}
+    return rows_of(found, batched_nms(found["boxes"], found["scores"], groups, *limits))
