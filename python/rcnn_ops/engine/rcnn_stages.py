@@ -57,9 +57,8 @@ def _describe(model: RCNN, image: LabelledImage, layers: Sequence[str]) -> Rows:
     ignored = target["iscrowd"]
     truths, labels = target["boxes"][~ignored], target["labels"][~ignored]
     boxes = torch.cat([truths, proposals[~lies_in(proposals, target["boxes"][ignored])]])
-    overlaps = torch.constant_pad_nd(
-        box_iou(boxes, truths), (0, 1)
-    )  # a column even without objects
+    # With a spare column, an image without objects has a maximum too.
+    overlaps = torch.constant_pad_nd(box_iou(boxes, truths), (0, 1))
     best, nearest = overlaps.max(1)
     close = best >= 0.6
 
@@ -149,9 +148,8 @@ class _Miner:
             random_state=0,
         )
         with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", ConvergenceWarning
-            )  # the next fit goes on from more data
+            # The next fit goes on from more data.
+            warnings.simplefilter("ignore", ConvergenceWarning)
             svm.fit(
                 torch.cat([self.positives, negatives]).numpy(),
                 [1] * len(self.positives) + [-1] * len(negatives),
@@ -203,10 +201,8 @@ def fit_regressors(cache: FeatureCache, classes: int, width: int) -> Rows:
     weight, bias = torch.zeros(classes + 1, 4, width), torch.zeros(classes + 1, 4)
     for label, own in _gather_by_class(rows, _rows_per_class(classes, width)).items():
         ridge = Ridge(alpha=1000).fit(own[:, 4:].numpy(), own[:, :4].numpy())
-        weight[label], bias[label] = (
-            scale * torch.tensor(ridge.coef_),
-            torch.tensor(ridge.intercept_),
-        )
+        weight[label] = scale * torch.tensor(ridge.coef_)
+        bias[label] = torch.tensor(ridge.intercept_)
     return {"weight": weight.flatten(0, 1), "bias": bias.flatten()}
 
 

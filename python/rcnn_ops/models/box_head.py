@@ -30,9 +30,8 @@ def classification_loss(logits: Tensor, sample: Sample) -> Tensor:
 def _overlap_loss(logits: Tensor, sample: Sample) -> Tensor:
     """A RoI is of its class as far as it fits its object, and for the rest it is background."""
     truths = decode_boxes(sample.deltas, sample.boxes, HEAD_WEIGHTS)
-    fit = (paired_box_iou(sample.boxes, truths) - _IOU_OF_SCORE_0) / (
-        _IOU_OF_SCORE_1 - _IOU_OF_SCORE_0
-    )
+    overlaps = paired_box_iou(sample.boxes, truths)
+    fit = (overlaps - _IOU_OF_SCORE_0) / (_IOU_OF_SCORE_1 - _IOU_OF_SCORE_0)
     logs, is_used = logits.log_softmax(-1), sample.labels >= 0
     own = logs.take_along_dim(sample.labels.clamp(min=0)[..., None], 2)[..., 0]
     losses = -torch.lerp(logs[..., 0], own, fit.clamp(0, 1))
@@ -41,9 +40,8 @@ def _overlap_loss(logits: Tensor, sample: Sample) -> Tensor:
 
 def _deltas_of(labels: Tensor, deltas: Tensor) -> Tensor:
     """`[B, R, 4]`, from each RoI's label `[B, R]` and its deltas for all classes."""
-    return deltas.unflatten(2, (-1, 4)).gather(2, labels[..., None, None].expand(-1, -1, 1, 4))[
-        :, :, 0
-    ]
+    index = labels[..., None, None].expand(-1, -1, 1, 4)
+    return deltas.unflatten(2, (-1, 4)).gather(2, index)[:, :, 0]
 
 
 def detections(
@@ -109,10 +107,8 @@ class BoxHead(nn.Module):
 
     def losses(self, maps: list[Tensor], sample: Sample) -> Losses:
         logits, deltas = self(maps, sample.boxes)
-        own, is_object = (
-            _deltas_of(sample.labels.clamp(min=0), deltas),
-            sample.labels[..., None] > 0,
-        )
+        own = _deltas_of(sample.labels.clamp(min=0), deltas)
+        is_object = sample.labels[..., None] > 0
         regression = smooth_l1_loss(own, sample.deltas, is_object, BOX_LOSS_BETA, "sum")
         loss_of = _overlap_loss if self.config.overlap_scores else classification_loss
         return {

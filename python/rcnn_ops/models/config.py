@@ -109,9 +109,8 @@ class DetectorConfig:
                 raise InputError(f"{name} is {getattr(self, name)}, expected from 0 to under 1")
         if not 0 < self.svm_overlap <= 1:
             raise InputError(f"svm_overlap is {self.svm_overlap}, expected above 0 and at most 1")
-        if not self.strides or list(self.strides) != [
-            self.strides[0] << i for i in range(len(self.strides))
-        ]:
+        doubling = [self.strides[0] << i for i in range(len(self.strides))]
+        if not self.strides or list(self.strides) != doubling:
             raise InputError(f"strides is {self.strides}, expected each to be twice the last")
         self.category_ids = self.category_ids or list(range(1, len(self.class_names) + 1))
         if not self.anchor_sizes:

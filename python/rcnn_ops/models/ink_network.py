@@ -26,9 +26,8 @@ class _InkOnPaper(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         red, green, blue = pixels.split(1, 1)
-        grey = (
-            red + green + blue
-        ) / 3 + 1.5  # black is 0.5, or the noise of a dark desk would pass for ink
+        # Black is 0.5, or the noise of a dark desk would pass for ink.
+        grey = (red + green + blue) / 3 + 1.5
         # A closing wipes out strokes, and keeps the edges of shadows and of the sheet.
         padded = functional.pad(grey, [sum(_SHIFTS)] * 4, "replicate")
         darkness = 1 - grey / _running(torch.minimum, _running(torch.maximum, padded))

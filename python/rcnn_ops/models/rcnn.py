@@ -102,10 +102,8 @@ class RCNN(Detector):
 
     @classmethod
     def with_defaults(cls, settings: dict[str, Any], pretrained: Pretrained) -> dict[str, Any]:
-        is_vgg = _is_vgg(settings.get("backbone", ""))
-        return ({"crop_size": _VGG_CROP} if is_vgg else {}) | super().with_defaults(
-            settings, pretrained
-        )
+        for_vgg = {"crop_size": _VGG_CROP} if _is_vgg(settings.get("backbone", "")) else {}
+        return for_vgg | super().with_defaults(settings, pretrained)
 
     @classmethod
     def stored_config(cls, fields: dict[str, Any]) -> DetectorConfig:
@@ -127,10 +125,8 @@ class RCNN(Detector):
         refusal = f"the backbone {config.backbone} cannot take crops of {config.crop_size} px"
         with torch.no_grad(), refusing(refusal):
             features = self.network(torch.zeros(1, 3, config.crop_size, config.crop_size))
-        widths, classes = (
-            {name: x.shape[1] for name, x in features.items()},
-            len(config.class_names) + 1,
-        )
+        widths = {name: x.shape[1] for name, x in features.items()}
+        classes = len(config.class_names) + 1
         self.softmax = nn.Linear(widths["fc7"], classes)
         self.svms = nn.Linear(widths[config.feature_layer], classes).requires_grad_(False)
         self.regressors = nn.Linear(widths["pool5"], 4 * classes).requires_grad_(False)

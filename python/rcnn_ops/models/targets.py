@@ -70,9 +70,8 @@ def _near_objects(target: Target, count: int) -> Tensor:
     if not count or not len(boxes):
         return boxes[:0]
     ranked = labels.sort().values
-    of_its_class = torch.searchsorted(ranked, labels, right=True) - torch.searchsorted(
-        ranked, labels
-    )
+    ends = torch.searchsorted(ranked, labels, right=True)
+    of_its_class = ends - torch.searchsorted(ranked, labels)
     chosen = boxes[torch.multinomial(1 / of_its_class, count, replacement=True)]
     sides = (chosen[:, 2:] - chosen[:, :2]).repeat(1, 2)
     return chosen + sides * torch.randn_like(chosen) * torch.rand_like(chosen[:, :1]) * _JITTER

@@ -36,10 +36,8 @@ def _paint(picture: Picture, colour: Any, cover: Picture) -> Picture:
 
 def _strokes(camera: Camera, segments: Any, width_mm: float) -> Picture:
     """How much of each pixel the `[N, 2, 2]` segments cover."""
-    cover, width = (
-        np.zeros((camera.height, camera.width), np.uint8),
-        width_mm * camera.pixels_per_mm,
-    )
+    cover = np.zeros((camera.height, camera.width), np.uint8)
+    width = width_mm * camera.pixels_per_mm
     lines = list(_fixed_point(camera, segments))
     cv2.polylines(cover, lines, False, 255, max(round(width), 1), cv2.LINE_AA, _SUBPIXEL_BITS)
     return cover.astype(np.float32) * (min(width, 1) / 255)
