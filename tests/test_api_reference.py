@@ -6,6 +6,7 @@ import re
 import shutil
 
 import pytest
+import torch
 
 import rcnn_ops
 from documented_examples import run_example
@@ -23,7 +24,6 @@ RECORDS = {
     name for name, x in PUBLIC.items() if dataclasses.is_dataclass(x) or hasattr(x, "_fields")
 }
 NEED_ANOTHER_PACKAGE = {"patch_mmcv", "patch_detectron2"}  # their own tests run their examples
-CANNOT_BE_MADE_HERE = {"Detector", "GraphedDetector"}  # one is abstract, and one needs a GPU
 
 
 def explained_arguments(value):
@@ -57,14 +57,18 @@ def folders(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize(
-    "name", sorted(PUBLIC.keys() - RECORDS - NEED_ANOTHER_PACKAGE - CANNOT_BE_MADE_HERE)
-)
+@pytest.mark.parametrize("name", sorted(PUBLIC.keys() - NEED_ANOTHER_PACKAGE))
 def test_the_example(name, request, tmp_path, monkeypatch):
+    if name == "GraphedDetector" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
     if name in (*engine.__all__, *data.__all__):
         shutil.copytree(request.getfixturevalue("folders"), tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     run_example(PUBLIC[name], engine=engine)
+
+
+def test_the_example_of_from_torchvision():
+    run_example(models.FasterRCNN.from_torchvision, FasterRCNN=models.FasterRCNN)
 
 
 def test_a_wrong_example_is_caught():

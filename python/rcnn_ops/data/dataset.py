@@ -16,7 +16,14 @@ _MOST_LISTED = 100  # bad files in a refusal; checking stops there, so that it c
 
 @dataclass
 class LabelledImage:
-    """An image file and its N boxes. It holds no pixels: `read_image` gives those."""
+    """An image file and its N boxes. It holds no pixels: `read_image` gives those.
+
+    Example:
+        >>> from rcnn_ops.data import read_dataset
+        >>> image = read_dataset("DATA").images[0]
+        >>> image.path.name, image.boxes[0].tolist(), image.labels.tolist()
+        ('1.png', [2.0, 4.0, 18.0, 22.0], [1, 2])
+    """
 
     path: Path
     """The image's file."""
@@ -49,9 +56,16 @@ class LabelledImage:
 
 @dataclass
 class Dataset:
-    """Labelled images and their classes, as `read_dataset` gives them."""
+    """Labelled images and their classes, as `read_dataset` gives them.
+
+    Example:
+        >>> from rcnn_ops.data import read_dataset
+        >>> print(read_dataset("DATA").summary())
+        COCO labels, all images: 20 images, 40 boxes, 2 classes
+    """
 
     images: list[LabelledImage]
+    """Sorted by path."""
     class_names: list[str]
     """Label `i + 1` is `class_names[i]`."""
     category_ids: list[int]

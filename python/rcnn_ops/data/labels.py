@@ -21,7 +21,12 @@ class Label(NamedTuple):
 
 
 class SkippedFile(NamedTuple):
-    """A file that was left out, wholly or in part. As a string, it is one line for the user."""
+    """A file that was left out, wholly or in part. As a string, it is one line for the user.
+
+    Example:
+        >>> print(SkippedFile(Path("scan.tif"), "only the first of its 2 pages is read"))
+        scan.tif: only the first of its 2 pages is read
+    """
 
     path: Path
     reason: str

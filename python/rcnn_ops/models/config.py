@@ -11,7 +11,13 @@ from rcnn_ops.ops.warp_regions import WARPS
 
 @dataclasses.dataclass
 class DetectorConfig:
-    """The defaults suit a small set of photos on a CPU. A checkpoint stores every field."""
+    """The defaults suit a small set of photos on a CPU. A checkpoint stores every field.
+
+    Example:
+        >>> config = DetectorConfig(["cat", "dog"], min_size=240)
+        >>> config.category_ids, config.scale_for(height=480, width=640)
+        ([1, 2], 0.5)
+    """
 
     class_names: Sequence[str]
     """Label `i + 1` is `class_names[i]`; label 0 is the background."""
@@ -23,11 +29,13 @@ class DetectorConfig:
     """Fold batch norm into the convolutions. Training from scratch needs it live."""
 
     min_size: int = 320
+    """Images are resized to this on their shorter side."""
     max_size: int = 544
-    """Images are resized to the first on their shorter side, or to this on their longer."""
+    """An image whose longer side would then be more is resized to this on that side."""
     enlarge: bool = True
     """If not, a smaller image keeps its size."""
     antialias: bool = True
+    """Whether images are smoothed as they shrink. torchvision's weights expect them not to be."""
     scale_jitter: float = 0.2
     """In training, the size varies by this share each way."""
     crop_jitter: float = 0.0
@@ -47,7 +55,9 @@ class DetectorConfig:
     channels: int = 96
     """Of the pyramid and the proposal network."""
     head_width: int = 512
+    """Of the head's two hidden layers."""
     aligned: bool = True
+    """As in `roi_align`. torchvision's weights need it off."""
     roi_context: float = 0.0
     """A RoI is pooled with this share of its size added on each side."""
     overlap_scores: bool = False
@@ -61,32 +71,39 @@ class DetectorConfig:
     true_anchor_stride: bool = True
     """If not, it is `image size // grid size`, as torchvision's weights need."""
     train_proposals: Sequence[int] = (1000, 500)
+    """In training, how many proposals are kept before NMS, on each map, and how many after it."""
     test_proposals: Sequence[int] = (1000, 300)
-    """How many before NMS, on each map, and how many after it."""
+    """The same two numbers, when detecting."""
     search_boxes: int = 2000
     """How many selective-search proposals R-CNN and Fast R-CNN take."""
 
     rois_per_image: int = 128
+    """How many RoIs of an image a training step samples."""
     positive_share: float = 0.25
-    """Of those, at the most."""
+    """The largest share of those RoIs that are on an object."""
     jittered_objects: int = 0
     """How many RoIs training adds around an image's objects, as many for each class."""
     background_iou: float = 0.0
     """In training, a background RoI overlaps an object at least this much."""
     score_threshold: float = 0.01
+    """Detections that score less are dropped."""
     nms_threshold: float = 0.5
+    """Of two detections of a class whose IoU is above this, the worse is dropped."""
     disjoint_objects: bool = False
     """Whether objects never lie on each other, so that of two boxes that do, the worse is wrong."""
     max_detections: int = 100
+    """In an image."""
 
     crop_size: int = 64
-    """This and the rest are R-CNN's alone."""
+    """R-CNN: the side to which each proposal is warped."""
     warp: str = "anisotropic"
+    """R-CNN: how a proposal is made square, as in `warp_regions`."""
     feature_layer: str = "fc7"
+    """R-CNN: what the SVMs read: "pool5", "fc6" or "fc7"."""
     svm_overlap: float = 0.3
-    """An SVM's negatives overlap its objects less than this."""
+    """R-CNN: an SVM's negatives overlap its objects less than this."""
     true_feature_axes: bool = True
-    """If not, a channels-last backbone's maps are read as channels-first, as some weights need."""
+    """R-CNN: if not, channels-last maps are read as channels-first, as some weights need."""
 
     def __post_init__(self) -> None:
         if isinstance(self.class_names, str) or not self.class_names:

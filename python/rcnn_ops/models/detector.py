@@ -16,12 +16,18 @@ Losses = dict[str, Tensor]
 
 
 class Detector(nn.Module):
-    """Takes and returns what torchvision's detectors do.
+    """The base of the three detectors. It takes and returns what torchvision's do.
 
     Args:
         class_names: without the background.
         pretrained: whether to fetch the backbone's weights from the hub, or a file that holds them.
         settings: fields of `DetectorConfig`.
+
+    Example:
+        >>> from rcnn_ops.models import MODELS
+        >>> model = MODELS["faster-rcnn"](["cat"], pretrained=False, backbone="test_resnet")
+        >>> isinstance(model, Detector), model.config.class_names
+        (True, ['cat'])
     """
 
     kind: ClassVar[str]

@@ -64,6 +64,12 @@ class FasterRCNN(FastRCNN):
         Args:
             model: torchvision's, which is left as it is.
             class_names: by default COCO's for 91 classes, and otherwise the labels' numbers.
+
+        Example:
+            >>> from torchvision.models.detection import fasterrcnn_resnet50_fpn
+            >>> theirs = fasterrcnn_resnet50_fpn(weights=None, weights_backbone=None)
+            >>> FasterRCNN.from_torchvision(theirs).config.class_names[:2]
+            ['person', 'bicycle']
         """
         copy = cls(pretrained=False, **torchvision_weights.settings(model, class_names))
         copy.load_state_dict(torchvision_weights.state_dict(model, copy.backbone.folded_norms))

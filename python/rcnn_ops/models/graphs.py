@@ -19,6 +19,13 @@ class GraphedDetector:
     Args:
         model: on a GPU. Its settings and layers must not be changed afterwards.
         shapes: how many of the latest shapes keep their graph.
+
+    Example:
+        >>> from rcnn_ops.models import FasterRCNN
+        >>> model = FasterRCNN(["cat"], pretrained=False, backbone="test_resnet", min_size=64)
+        >>> detector = GraphedDetector(model.cuda())
+        >>> sorted(detector([torch.rand(3, 64, 64, device="cuda")])[0])
+        ['boxes', 'labels', 'scores']
     """
 
     def __init__(self, model: FasterRCNN, shapes: int = 8) -> None:
