@@ -87,20 +87,21 @@ class Report:
         """
         if folder and not curves:
             curves = Path(folder, "precision-recall.png")
-        if not curves:  # nor a folder, then
-            return True
-        from rcnn_ops.engine import plots
-
         names = self.dataset.class_names
         drawing_curves = Dispensable("the precision-recall curves")
         with drawing_curves:
-            plots.plot_precision_recall(self.curves, names, Path(curves))
-            logger.info("The precision-recall curves are in %s", curves)
+            if curves:
+                from rcnn_ops.engine.plots import plot_precision_recall
+
+                plot_precision_recall(self.curves, names, Path(curves))
+                logger.info("The precision-recall curves are in %s", curves)
         drawing_rest = Dispensable("the confusion matrix and the worst images")
         with drawing_rest:
             if folder:
+                from rcnn_ops.engine.plots import plot_confusion
+
                 title = f"at a score of {self.best.threshold:.2f} and an IoU of 0.5"
-                plots.plot_confusion(self.confusion, names, title, Path(folder, "confusion.png"))
+                plot_confusion(self.confusion, names, title, Path(folder, "confusion.png"))
                 for rank in range(_WORST_SHOWN):
                     path = Path(folder, "worst-images", f"worst-{rank + 1}.jpg")
                     if rank < len(self.worst):

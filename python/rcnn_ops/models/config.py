@@ -86,7 +86,7 @@ class DetectorConfig:
     background_iou: float = 0.0
     """In training, a background RoI overlaps an object at least this much."""
     score_threshold: float = 0.01
-    """Detections that score less are dropped."""
+    """Only higher scores are detected."""
     nms_threshold: float = 0.5
     """Of two detections of a class whose IoU is above this, the worse is dropped."""
     disjoint_objects: bool = False
