@@ -3,6 +3,12 @@
 set(LEAST_NVCC 12.0)
 set(LEAST_CARD 70) # the kernels use __match_any_sync
 
+# CUDACXX may have flags after the compiler's name. CMake passes `ARG1` on every call of it.
+if(NOT CMAKE_CUDA_COMPILER AND NOT "$ENV{CUDACXX}" STREQUAL "")
+  get_filename_component(CMAKE_CUDA_COMPILER "$ENV{CUDACXX}" PROGRAM
+                         PROGRAM_ARGS CMAKE_CUDA_COMPILER_ARG1)
+endif()
+
 # Sets `requested` to entries like 8.6 or 9.0+PTX.
 function(read_requested_architectures)
   set(requested "$ENV{TORCH_CUDA_ARCH_LIST}")
@@ -63,7 +69,8 @@ endfunction()
 function(try_nvcc nvcc)
   set(trial "${CMAKE_CURRENT_BINARY_DIR}/nvcc_trial")
   file(WRITE "${trial}.cu" "#include <string>\n__global__ void kernel() {}\nint main() {}\n")
-  separate_arguments(flags UNIX_COMMAND "$ENV{CUDAFLAGS} ${CMAKE_CUDA_FLAGS}")
+  separate_arguments(flags UNIX_COMMAND
+                     "${CMAKE_CUDA_COMPILER_ARG1} $ENV{CUDAFLAGS} ${CMAKE_CUDA_FLAGS}")
   foreach(host_compiler IN ITEMS $ENV{CUDAHOSTCXX} ${CMAKE_CUDA_HOST_COMPILER})
     list(APPEND flags -ccbin "${host_compiler}")
   endforeach()

@@ -20,7 +20,7 @@ def write_program(path, lines):
     path.chmod(0o755)
 
 
-def choose(folder, nvcc, cards="", wanted="", compiling="true"):
+def choose(folder, nvcc, cards="", wanted="", compiling="true", flags=""):
     listing = " ".join(f"sm_{card}" for card in CARDS_OF_NVCC[nvcc].split())
     write_program(
         folder / "nvcc",
@@ -35,9 +35,13 @@ def choose(folder, nvcc, cards="", wanted="", compiling="true"):
     (folder / "choose.cmake").write_text(f"""
         cmake_minimum_required(VERSION 3.25)
         include("{ROOT}/cmake/cuda.cmake")
-        choose_cuda_architectures("{folder}/nvcc")
+        choose_cuda_architectures("${{CMAKE_CUDA_COMPILER}}")
         message(STATUS "${{cuda_architectures}}${{cuda_problem}}")""")
-    settings = {"PATH": f"{folder}:{os.environ['PATH']}", "TORCH_CUDA_ARCH_LIST": wanted}
+    settings = {
+        "PATH": f"{folder}:{os.environ['PATH']}",
+        "CUDACXX": f"{folder}/nvcc {flags}".strip(),
+        "TORCH_CUDA_ARCH_LIST": wanted,
+    }
     result = run(find_tool("cmake"), "-P", "choose.cmake", cwd=folder, env=os.environ | settings)
     return result.stdout.removeprefix("-- ").strip().replace("-real", "").replace(";", " ")
 
@@ -72,6 +76,12 @@ def test_architectures(nvcc, cards, wanted, chosen, tmp_path):
 )
 def test_the_cause_of_a_build_without_cuda(machine, words, tmp_path):
     assert words in choose(tmp_path, *machine)
+
+
+def test_flags_in_cudacxx_reach_nvcc(tmp_path):
+    flag = "-allow-unsupported-compiler"
+    needs_the_flag = f'echo "$@" | grep -q -e {flag}'
+    assert choose(tmp_path, "13.0", "9.0", compiling=needs_the_flag, flags=flag) == "90 90-virtual"
 
 
 def test_windows_is_sent_to_wsl(tmp_path):
