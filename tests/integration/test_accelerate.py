@@ -232,6 +232,22 @@ def test_scales_that_were_set_on_the_pooler_are_used(finest):
         assert_same_behaviour(rcnn_ops.accelerate(copy.deepcopy(original)), original)
 
 
+@pytest.mark.parametrize("odd", ["dtypes", "order"])
+def test_pyramids_that_the_fused_op_refuses_are_pooled_as_before(odd):
+    maps = {name: torch.rand(1, 8, side, side) for name, side in (("0", 16), ("1", 8), ("2", 4))}
+    if odd == "dtypes":  # as autocast leaves them, if some levels end in a normalisation
+        maps["1"] = maps["1"].bfloat16()
+    else:
+        maps["1"] = maps.pop("1")
+    original, boxes = make_detector(), torch.tensor([[0.0, 0, 20, 20], [5, 5, 45, 45]])
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, theirs = (
+            model.roi_heads.box_roi_pool(maps, [boxes], [(128, 128)])
+            for model in (accelerated_copy(original), original)
+        )
+    assert_same(ours, theirs)
+
+
 def test_an_image_without_objects_may_have_any_labels():
     original, (images, targets) = make_detector(), make_batch()
     targets[2]["labels"] = torch.zeros(1, 1, dtype=torch.int64)

@@ -185,6 +185,9 @@ class FusedMultiScaleRoIAlign(Fused, poolers.MultiScaleRoIAlign):
         else:  # from an earlier call of torchvision's, or set by the user
             scales = self.scales
             canonical_scale, canonical_level = self.map_levels.s0, self.map_levels.lvl0
+        is_finest_first = list(scales) == sorted(scales, reverse=True)
+        if not is_finest_first or any(level.dtype != maps[0].dtype for level in maps):
+            return super().forward(x, boxes, image_shapes)
         return multiscale_roi_align(
             maps,
             boxes,
