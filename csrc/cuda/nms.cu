@@ -6,15 +6,14 @@
 namespace rcnn {
 namespace {
 
-// Beyond this, comparing every pair takes longer than the sort that it saves.
+// Beyond this, comparing every pair should cost more than the sort that it saves. An estimate.
 constexpr int64_t kMostUnsortedImages = 8;
 
 template <class Score, class Rule>
 void run(const NmsParams& p, const Rule& rule, Device& device) {
   using T = typename Rule::T;
   if constexpr (std::is_same_v<Rule, UprightRule<T>>) {
-    // The tiles are tuned from GPU profiles; up to here, the other ways are not known to be
-    // quicker.
+    // The tiles are tuned from GPU profiles. Up to here, no other way is known to be quicker.
     if (p.count <= chunks::kMostWinnersToScan || p.max_output <= tiled::kFewKept<T>) {
       return tiled::run<Score, T>(p, device);
     }

@@ -10,7 +10,7 @@ namespace rcnn::chunks {
 // A pass costs two launches, and a test and a bit for each pair within its chunk.
 constexpr int kLongestChunk = kWarp * kQuadBits, kShortestChunk = 256;
 constexpr int64_t kMostRivalBytes = 64 << 20;
-// With fewer winners, to test them all is quicker than to build a tree.
+// With fewer winners, to test them all should be quicker than to build a tree. An estimate.
 constexpr int64_t kMostWinnersToScan = 1 << 15;
 constexpr int kFindThreads = 128;
 constexpr int64_t kMostWarps = 8192;  // as many as a large GPU runs at once

@@ -41,19 +41,11 @@ struct TileGrid {
   }
 };
 
-struct Tile {
-  int level, image, row, column;
+struct Tile : TileCorner<kTileRows, kTileColumns> {
   int64_t first_channel;
 
-  __device__ __forceinline__ Tile(const TileGrid& grid, unsigned job, int slab) : level(0) {
-    unsigned tile = job / grid.slabs;
-    while (tile >= grid.first_tiles[level + 1]) ++level;
-    tile -= grid.first_tiles[level];
-    image = tile / grid.across[level] / grid.down[level];
-    row = tile / grid.across[level] % grid.down[level] * kTileRows;
-    column = tile % grid.across[level] * kTileColumns;
-    first_channel = int64_t{job % grid.slabs} * slab;
-  }
+  __device__ __forceinline__ Tile(const TileGrid& grid, unsigned job, int slab)
+      : TileCorner(grid, job), first_channel(int64_t{job % grid.slabs} * slab) {}
 };
 
 // The tiles that a RoI may reach.
@@ -155,8 +147,7 @@ __device__ __forceinline__ T weight_of(const BinWeights<T>* bins, const AlignAxi
 }
 
 // One warp adds one RoI to its sums. The weights are separable: rows of bins are summed for each
-// row of the tile, and those sums go to its columns. A weight of 0 is skipped, since 0 * inf is
-// NaN.
+// row of the tile, and those sums go to its columns. Weights of 0 are skipped: 0 * inf is NaN.
 template <class S, class T>
 __device__ __forceinline__ void add_roi(const RoiParams& p, const Plan<T>& plan, unsigned index,
                                         const Tile& tile, TileSums<T>& sums) {
@@ -342,10 +333,7 @@ void gather(RoiParams p, Device& device) {
            parts);
     return parts.finish(device);
   }
-  for (int level = 0; level < p.level_count; ++level) {
-    const FeatureMap& map = p.maps[level];
-    device.zero(map.data, p.images * p.channels * map.height * map.width * sizeof(S));
-  }
+  zero_maps<S>(p, device);
   // An odd count keeps a block's jobs from lining up in a column of tiles.
   launch(device, gather_reached_tiles<S>, unsigned(ceil_div(grid.jobs, kWarp)) | 1, kThreads, p,
          grid, plan, parts);

@@ -58,6 +58,31 @@ struct RoiRanges {
   }
 };
 
+// Where the tile of a job starts. A job is a tile and a slab of channels, and `grid` numbers the
+// tiles through all levels and images.
+template <int Rows, int Columns>
+struct TileCorner {
+  int level, image, row, column;
+
+  template <class Grid>
+  __device__ __forceinline__ TileCorner(const Grid& grid, unsigned job) : level(0) {
+    unsigned tile = job / grid.slabs;
+    while (tile >= grid.first_tiles[level + 1]) ++level;
+    tile -= grid.first_tiles[level];
+    image = tile / grid.across[level] / grid.down[level];
+    row = tile / grid.across[level] % grid.down[level] * Rows;
+    column = tile % grid.across[level] * Columns;
+  }
+};
+
+template <class S>
+void zero_maps(const RoiParams& p, Device& device) {
+  for (int level = 0; level < p.level_count; ++level) {
+    const FeatureMap& map = p.maps[level];
+    device.zero(map.data, p.images * p.channels * map.height * map.width * sizeof(S));
+  }
+}
+
 // Where a backward pass writes. Its blocks own pixels, so a small map with many RoIs would leave
 // the GPU idle. blockIdx.y then picks a part of the RoIs, and the parts' maps are added in order.
 template <class S>
@@ -85,8 +110,7 @@ struct MapParts {
     }
   }
 
-  // For many values: calls `write` with the array that stands for `map` in this block: of S or of
-  // T.
+  // For many values: calls `write` with the array, of S or T, that stands for `map` in this block.
   template <class Write>
   __device__ __forceinline__ void with_array(const FeatureMap& map, Write write) const {
     if constexpr (std::is_same_v<S, T>) {

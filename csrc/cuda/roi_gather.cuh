@@ -313,10 +313,7 @@ void gather_tiles(const RoiParams& p, Device& device) {
     launch(device, gather_all_tiles<Method, S>, dim3(grid.jobs, g.parts.count), kTileThreads, p, g);
     return g.parts.finish(device);
   }
-  for (int level = 0; level < p.level_count; ++level) {
-    const FeatureMap& map = p.maps[level];
-    device.zero(map.data, p.images * p.channels * map.height * map.width * sizeof(S));
-  }
+  zero_maps<S>(p, device);
   // An odd count keeps a block's jobs from lining up in a column of tiles.
   const unsigned blocks = unsigned(ceil_div(grid.jobs, kWarp)) | 1;
   launch(device, gather_reached_tiles<Method, S>, blocks, kTileThreads, p, g);

@@ -37,19 +37,11 @@ struct TileGrid {
   }
 };
 
-struct Tile {
-  int level, image, row, column;
+struct Tile : TileCorner<kTileRows, kTileColumns> {
   unsigned slab;
 
-  __device__ __forceinline__ Tile(const TileGrid& grid, unsigned job) : level(0) {
-    unsigned tile = job / grid.slabs;
-    while (tile >= grid.first_tiles[level + 1]) ++level;
-    tile -= grid.first_tiles[level];
-    image = tile / grid.across[level] / grid.down[level];
-    row = tile / grid.across[level] % grid.down[level] * kTileRows;
-    column = tile % grid.across[level] * kTileColumns;
-    slab = job % grid.slabs;
-  }
+  __device__ __forceinline__ Tile(const TileGrid& grid, unsigned job)
+      : TileCorner(grid, job), slab(job % grid.slabs) {}
 
   __device__ PixelWindow window() const {
     return {{row, row + kTileRows}, {column, column + kTileColumns}};

@@ -176,12 +176,6 @@ Survivors<Key> thin(Device& device, const Segments& items, const uint32_t* origi
   return out;
 }
 
-inline int64_t longest(const Segments& segments) {
-  int64_t most = 0;
-  for (int s = 0; s < segments.count; ++s) most = larger(most, segments.length(s));
-  return most;
-}
-
 }  // namespace selection
 
 struct Selected {
@@ -203,7 +197,7 @@ Selected select_best(Device& device, const Segments& segments, int64_t limit, co
   using namespace selection;
   using Key = typename KeyOf::Key;
   Survivors<Key> left = thin(device, segments, nullptr, limit, key_of);
-  while (longest(left.segments) > kFewEnough && 4 * limit <= kSlice<Key>)
+  while (left.segments.longest() > kFewEnough && 4 * limit <= kSlice<Key>)
     left = thin(device, left.segments, left.origins, limit, left);
   const Runs<Key> sorted = sort_segments(device, left.segments, limit, left);
   return {left.segments, left.origins, sorted.indices, sorted.lengths};

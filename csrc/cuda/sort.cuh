@@ -24,6 +24,12 @@ struct Segments {
   RCNN_INLINE int64_t offset(int64_t image, int segment) const {
     return image * starts[count] + starts[segment];
   }
+
+  int64_t longest() const {
+    int64_t most = 0;
+    for (int s = 0; s < count; ++s) most = larger(most, length(s));
+    return most;
+  }
 };
 
 // Sorted runs, laid out as the segments are.
@@ -156,8 +162,7 @@ template <class KeyOf>
 auto sort_segments(Device& device, const Segments& segments, int64_t limit, const KeyOf& key_of) {
   using namespace sorting;
   using Key = typename KeyOf::Key;
-  int64_t longest = 0;
-  for (int s = 0; s < segments.count; ++s) longest = larger(longest, segments.length(s));
+  const int64_t longest = segments.longest();
   const int64_t total = segments.offset(segments.images, 0), tiles = ceil_div(longest, kTile);
   const int64_t all_tiles = segments.images * segments.count * tiles, copies = tiles > 1 ? 2 : 1;
   // One allocation, since each costs about as much as sorting a tile.
