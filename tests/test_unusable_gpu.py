@@ -18,7 +18,9 @@ CALL_FOR_CUDA = (
     "torch.ops.rcnn_ops.box_iou.default.redispatch("
     "torch.DispatchKeySet(torch.DispatchKey.CUDA), *torch.ones(2, 1, 4), 'iou', 0)"
 )
-PRINT_DEVICES_OF_PATCH = "from rcnn_ops.integration import patch; print('serves', patch._DEVICES)"
+PRINT_DEVICES_OF_PATCH = (
+    "from rcnn_ops.integration._patching import _DEVICES; print('serves', _DEVICES)"
+)
 
 
 @pytest.mark.parametrize(
@@ -98,10 +100,11 @@ def test_the_patch_leaves_such_tensors_with_torchvision(monkeypatch):
     import torchvision
 
     import rcnn_ops
-    from rcnn_ops.integration import patch
+    from rcnn_ops.integration import _patching, patch
 
     monkeypatch.setattr(_native, "_HAS_CPU", False)  # CPU tensors stand in for them
-    monkeypatch.setattr(patch, "_attempt", lambda *arguments, **names: pytest.fail("served"))
+    for module in (patch, _patching):  # for functions, and for kernels
+        monkeypatch.setattr(module, "attempt", lambda *arguments, **names: pytest.fail("served"))
     boxes = torch.tensor([[0.0, 0, 2, 2], [0, 0, 2, 1]])
     with rcnn_ops.patch_torchvision():
         assert torchvision.ops.nms(boxes, boxes[:, 3], 0.4).tolist() == [0]

@@ -13,7 +13,7 @@ from torch.jit import is_tracing
 
 from rcnn_ops._native import has_kernels_for
 from rcnn_ops.integration import _counting
-from rcnn_ops.integration.patch import must_not_hand_on
+from rcnn_ops.integration._patching import must_not_hand_on
 
 Function = Callable[..., Any]
 

@@ -17,8 +17,8 @@ from rcnn_ops.integration._extension import (
     load_extension,
     serving,
 )
+from rcnn_ops.integration._patching import Patch, Undo, override_kernels, require_cpu_kernels
 from rcnn_ops.integration._peer_boxes import suppress_rotated, with_positive_sides
-from rcnn_ops.integration.patch import Patch, Undo, override_kernels, require_cpu_kernels
 from rcnn_ops.ops.box_iou import box_iou
 from rcnn_ops.ops.roi_align_rotated import roi_align_rotated_backward_op, roi_align_rotated_op
 

@@ -12,8 +12,8 @@ import torch
 
 from rcnn_ops.integration import mmcv_boxes, mmcv_deformable, mmcv_layers
 from rcnn_ops.integration._extension import Function, MissingExtension, load_extension, serving
+from rcnn_ops.integration._patching import Patch, Undo, require_cpu_kernels
 from rcnn_ops.integration._redirect import rebind
-from rcnn_ops.integration.patch import Patch, Undo, require_cpu_kernels
 
 # By their names in `mmcv._ext`.
 _KERNELS: dict[str, Function] = {
