@@ -44,9 +44,8 @@ def make_detector(kind="FasterRCNN", pyramid=True):
     model = getattr(detection, kind)(
         Backbone(pyramid), 2 if kind == "KeypointRCNN" else 4, **options
     )
-    for (
-        layer
-    ) in model.rpn.head.modules():  # scores far enough apart that rounding cannot reorder them
+    # Scores far enough apart that rounding cannot reorder them.
+    for layer in model.rpn.head.modules():
         if isinstance(layer, nn.Conv2d):
             nn.init.normal_(layer.weight, std=0.1)
     nn.init.ones_(model.rpn.head.conv[0][0].bias)

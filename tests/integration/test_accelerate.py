@@ -1,27 +1,17 @@
+"""`accelerate` on Faster, Mask and Keypoint R-CNN."""
+
 import contextlib
 import copy
-import functools
-import inspect
-import io
 import pickle
-import warnings
 
 import pytest
 import torch
 import torchvision
-from torchvision.models import detection
-from torchvision.models.detection import _utils, roi_heads
 
 import rcnn_ops
+from accelerated import accelerated_copy
 from detectors import detections, losses_and_gradients, make_batch, make_detector, ops_called
-from examples_of_ops import Wrapper
 from support import assert_close, assert_same
-
-
-def accelerated_copy(model):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        return rcnn_ops.accelerate(rcnn_ops.accelerate(copy.deepcopy(model)))
 
 
 @torch.no_grad()
@@ -114,18 +104,6 @@ def test_boxes_stay_float32_under_autocast():
     assert_same(model.rpn.anchor_generator.cell_anchors, exact)
 
 
-@pytest.mark.parametrize("how", ["export", "compile"])
-def test_inference_is_one_graph(how):
-    model, images = accelerated_copy(make_detector()).eval(), make_batch()[0][:2]
-    with torch.no_grad():
-        if how == "export":
-            graph = torch.export.export(model, (images,)).module()
-        else:
-            graph = torch.compile(model, fullgraph=True, backend="aot_eager")
-        others = [torch.rand_like(image) for image in images]
-        torch.testing.assert_close(graph(others), model(others))
-
-
 def test_customised_stages_are_left_working():
     original = make_detector()
     original.rpn.__class__ = type("MyNetwork", (type(original.rpn),), {})
@@ -134,81 +112,6 @@ def test_customised_stages_are_left_working():
         model = rcnn_ops.accelerate(copy.deepcopy(original))
     assert "Fused" in type(model.roi_heads.box_roi_pool).__name__
     assert_same_behaviour(model, original)
-
-
-def everything_replaceable(model):
-    """Each function and method of torchvision's detection code, in each place that holds it."""
-    modules = [detection.rpn, roi_heads, _utils, torchvision.ops.boxes, torchvision.ops.poolers]
-    rpn, heads = model.rpn, model.roi_heads
-    instances = [rpn, heads, rpn.anchor_generator, heads.box_roi_pool, heads.mask_roi_pool]
-    for stage in (rpn, heads):
-        instances += [stage.box_coder, stage.proposal_matcher, stage.fg_bg_sampler]
-    classes = [type(one) for one in instances] + [torchvision.ops.poolers.LevelMapper]
-    for owner in dict.fromkeys(modules + classes + instances):
-        holder = type(owner) if owner in instances else owner
-        for name, value in vars(holder).items():
-            is_step = inspect.isfunction(value) and name not in ("__init__", "__repr__")
-            if is_step and name not in ("_log_api_usage_once", "_assert_has_ops", "_upcast"):
-                yield owner, name
-    yield rpn, "box_similarity"
-
-
-@pytest.mark.parametrize("when", ["before", "after"])
-def test_whatever_is_replaced_is_still_called(monkeypatch, when):
-    """Replaces one thing at a time, of all that torchvision's own model calls."""
-    batch, called = make_batch(), set()
-
-    def spy(patcher, owner, name):
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def replacement(*args, **kwargs):
-            called.add((owner, name))
-            return original(*args, **kwargs)
-
-        if owner in instances:  # `setattr` would leave the original on the instance
-            patcher.setitem(vars(owner), name, replacement)
-        else:
-            patcher.setattr(owner, name, replacement)
-
-    def exercise():
-        for pooler in (model.roi_heads.box_roi_pool, model.roi_heads.mask_roi_pool):
-            pooler.scales = None
-        with torch.no_grad():
-            model.eval()(batch[0][:1]), model.train()(batch[0][:1], batch[1][:1])
-
-    model = make_detector("MaskRCNN")
-    model.roi_heads.mask_predictor = torch.nn.Conv2d(256, 4, 1)
-    stock_classes = {module: type(module) for module in model.modules()}
-    places = list(everything_replaceable(model))
-    instances = [owner for owner, _ in places if not isinstance(owner, (type, type(torch)))]
-    with monkeypatch.context() as patcher:
-        for place in reversed(places):
-            spy(patcher, *place)
-        exercise()
-    used = [place for place in places if place in called]
-    assert len(used) > 50
-
-    for place in used:
-        with monkeypatch.context() as patcher, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            for module, stock_class in stock_classes.items():
-                module.__class__ = stock_class
-            steps = [lambda: spy(patcher, *place), lambda: rcnn_ops.accelerate(model)]  # noqa: B023
-            for step in steps if when == "before" else reversed(steps):
-                step()
-            called.clear()
-            exercise()
-            assert called == {place}, place
-
-
-def test_replaced_losses_are_used_beside_the_fused_ops(monkeypatch):
-    monkeypatch.setattr(detection.rpn.RegionProposalNetwork, "compute_loss", lambda *_: (1, 2))
-    replacement = functools.wraps(roi_heads.fastrcnn_loss)(lambda *_: (3, 4))
-    monkeypatch.setattr(roi_heads, "fastrcnn_loss", replacement)
-    model = accelerated_copy(make_detector())
-    assert sorted(model(*make_batch()).values()) == [1, 2, 3, 4]
-    assert "rcnn_ops::generate_proposals" in ops_called(model, *make_batch())
 
 
 def test_a_hook_on_the_anchors_is_called_and_named():
@@ -271,49 +174,6 @@ def test_a_model_in_half_precision_trains(dtype):
     model.backbone.stages[0].register_forward_pre_hook(lambda _, inputs: inputs[0].to(dtype))
     gradients = losses_and_gradients(model, [image.to(dtype) for image in images], targets)
     assert all(x.isfinite().all() for x in gradients)
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", ["FasterRCNN", "MaskRCNN"])
-def test_traces_and_exports_to_onnx_as_before(kind):
-    def converted(model):
-        file, module = io.BytesIO(), Wrapper(lambda image: tuple(model([image])[0].values()))
-        module.model = model.eval()
-        torch.onnx.export(module.eval(), (first,), file, dynamo=False)
-        return file.getvalue(), torch.jit.trace(module, first, check_trace=False)
-
-    original, (first, second, _) = make_detector(kind), make_batch()[0]
-    (file, trace), (expected_file, expected) = map(
-        converted, (accelerated_copy(original), original)
-    )
-    assert_same(trace(second), expected(second))
-    operators, expected_operators = (
-        [node.op_type for node in pytest.importorskip("onnx").load_from_string(one).graph.node]
-        for one in (file, expected_file)
-    )
-    assert operators == expected_operators
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_scripts_as_before():
-    backbone = torch.nn.Conv2d(3, 8, 8, 8)
-    backbone.out_channels = 8
-    anchors = detection.anchor_utils.AnchorGenerator(((32,),))
-    original = detection.FasterRCNN(backbone, 3, 96, 160, rpn_anchor_generator=anchors).eval()
-    images = make_batch()[0][:1]
-    scripts = map(torch.jit.script, (accelerated_copy(original), original))
-    assert_same(*(script(images)[1] for script in scripts))
-
-
-@pytest.mark.parametrize("on_the_class", [False, True])
-def test_a_compiled_model_calls_what_was_replaced(monkeypatch, on_the_class):
-    torch.compiler.reset()
-    model, images = accelerated_copy(make_detector()).eval(), make_batch()[0][:1]
-    owner = _utils.BoxCoder if on_the_class else model.roi_heads.box_coder
-    decode = owner.decode
-    monkeypatch.setattr(owner, "decode", lambda *arguments: decode(*arguments) / 2)
-    with torch.no_grad():
-        torch.testing.assert_close(torch.compile(model, backend="eager")(images), model(images))
 
 
 def test_an_unknown_model_is_returned_with_a_message():

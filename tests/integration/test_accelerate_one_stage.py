@@ -1,77 +1,31 @@
 """`accelerate` on RetinaNet, FCOS and SSD, and on Mask R-CNN's pasting."""
 
 import copy
-import functools
-import inspect
-import io
 import pickle
-import warnings
 
 import pytest
 import torch
 import torchvision
 from torch import nn
-from torchvision.models import detection
-from torchvision.models.detection import _utils, fcos, retinanet, roi_heads, ssd, transform
-from torchvision.models.detection.anchor_utils import AnchorGenerator, DefaultBoxGenerator
 
 import backends
 import rcnn_ops
+from accelerated import (
+    accelerated_copy,
+    every_kind,
+    make_labelled_batch,
+    make_model,
+    with_masks_too,
+)
 from detectors import (
-    Backbone,
     detections,
     losses_and_gradients,
     make_batch,
-    make_detector,
     ops_called,
 )
-from examples_of_ops import Wrapper
 from support import NAN, assert_close, assert_same
 
-CLASSES = 5
-every_kind = pytest.mark.parametrize("kind", ["RetinaNet", "FCOS", "SSD"])
 with_focal_loss = pytest.mark.parametrize("kind", ["RetinaNet", "FCOS"])
-with_masks_too = pytest.mark.parametrize("kind", ["RetinaNet", "FCOS", "SSD", "MaskRCNN"])
-
-
-def make_model(kind, backbone=None):
-    """Scores vary widely, and the threshold and both limits each drop some."""
-    if kind == "MaskRCNN":
-        model = make_detector(kind)
-        model.roi_heads.mask_predictor = nn.Conv2d(256, 4, 1)
-        return model
-    torch.manual_seed(0)
-    levels = 1 if backbone else 3
-    backbone = backbone or Backbone(pyramid=True)
-    options = {"num_classes": CLASSES, "topk_candidates": 40, "detections_per_img": 50}
-    if kind == "SSD":
-        anchors = DefaultBoxGenerator([[2]] * levels)
-        options["head"] = ssd.SSDHead([8] * levels, anchors.num_anchors_per_location(), CLASSES)
-        return ssd.SSD(backbone, anchors, (96, 128), score_thresh=0.25, **options)
-    options |= {"min_size": 96, "max_size": 160}
-    if kind == "FCOS":
-        head = fcos.FCOSHead(8, 1, CLASSES, num_convs=0)
-        anchors = AnchorGenerator((8, 16, 32)[:levels], (1,))
-    else:
-        head = retinanet.RetinaNetHead(8, 3, CLASSES, functools.partial(nn.GroupNorm, 2))
-        anchors = AnchorGenerator((16, 32, 64)[:levels], (0.5, 1, 2))
-    nn.init.normal_(head.classification_head.cls_logits.weight, std=0.3)
-    nn.init.constant_(head.classification_head.cls_logits.bias, -3)
-    nn.init.constant_(head.regression_head.bbox_reg.bias, 1.5 if kind == "FCOS" else 0)
-    return getattr(detection, kind)(backbone, anchor_generator=anchors, head=head, **options)
-
-
-def make_labelled_batch(device="cpu", dtype=torch.float32):
-    images, targets = make_batch(device, dtype)
-    for target in targets:
-        target["labels"] = target["labels"].cumsum(0)
-    return images, targets
-
-
-def accelerated_copy(model):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        return rcnn_ops.accelerate(rcnn_ops.accelerate(copy.deepcopy(model)))
 
 
 def assert_same_behaviour(model, original, batch=None):
@@ -202,10 +156,8 @@ def test_losses_have_every_kind_of_derivative(kind):
             tangent = torch.autograd.forward_ad.unpack_dual(dual).tangent
         return first, second, tangent, torch.func.grad(loss)(images[0])
 
-    original, (images, targets) = (
-        make_model(kind).double(),
-        make_labelled_batch("cpu", torch.double),
-    )
+    original = make_model(kind).double()
+    images, targets = make_labelled_batch(dtype=torch.float64)
     assert_close(derivatives(accelerated_copy(original)), derivatives(original), looser=50)
 
 
@@ -334,108 +286,3 @@ def test_masks_keep_their_dtype_under_autocast(backend):
             for model in (accelerated_copy(original), original)
         )
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0.02)
-
-
-def everything_replaceable(model):
-    """Each function and method that the model may call, in each place that holds it."""
-    if isinstance(model, detection.MaskRCNN):
-        modules, instances = [transform, roi_heads], [model.transform]
-    else:
-        is_fcos = isinstance(model, detection.FCOS)
-        modules = [inspect.getmodule(model), _utils, torchvision.ops.boxes]
-        instances = [model, model.box_coder, model.head, model.head.classification_head]
-        instances.append(model.head.box_coder if is_fcos else model.proposal_matcher)
-    for owner in dict.fromkeys([*modules, *map(type, instances), *instances]):
-        for name, value in vars(type(owner) if owner in instances else owner).items():
-            unused = "__init__", "_log_api_usage_once", "_assert_has_ops", "_upcast"
-            if inspect.isfunction(value) and name not in unused:
-                yield owner, name, owner in instances
-
-
-@with_masks_too
-@pytest.mark.filterwarnings("ignore")
-def test_whatever_is_replaced_is_still_called(monkeypatch, kind):
-    """Replaces one thing at a time, before and after `accelerate`, of all that the model calls."""
-    (images, targets), called = make_labelled_batch(), set()
-
-    def spy(patcher, owner, name, is_instance):
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def replacement(*args, **kwargs):
-            called.add((owner, name, is_instance))
-            return original(*args, **kwargs)
-
-        if is_instance:  # `setattr` would leave the original on the instance
-            patcher.setitem(vars(owner), name, replacement)
-        else:
-            patcher.setattr(owner, name, replacement)
-
-    @torch.no_grad()
-    def exercise():
-        model.eval()(images[:1])
-        if kind != "MaskRCNN":
-            model.train()(images[:2], targets[:2])
-
-    model = make_model(kind)
-    stock_classes = {module: type(module) for module in model.modules()}
-    places = list(everything_replaceable(model))
-    with monkeypatch.context() as patcher:
-        for place in reversed(places):
-            spy(patcher, *place)
-        exercise()
-    used = [place for place in places if place in called]
-    assert len(used) > 10
-
-    for place in used:
-        for is_accelerated_first in (False, True):
-            for module, stock_class in stock_classes.items():
-                module.__class__ = stock_class
-            with monkeypatch.context() as patcher:
-                if is_accelerated_first:
-                    rcnn_ops.accelerate(model)
-                spy(patcher, *place)
-                if not is_accelerated_first:
-                    rcnn_ops.accelerate(model)
-                called.clear()
-                exercise()
-                assert called == {place}, place
-
-
-@with_masks_too
-def test_inference_compiles_to_one_graph(kind):
-    torch.compiler.reset()
-    # torch 2.10 takes compiling for exporting, which keeps torchvision's code and its graph breaks.
-    is_exporting = torch.compile(lambda x: x + torch.compiler.is_exporting(), backend="eager")
-    is_one_graph = not is_exporting(torch.zeros(()))
-    model, images = accelerated_copy(make_model(kind)).eval(), make_batch()[0][:1]
-    with torch.no_grad():
-        compiled = torch.compile(model, fullgraph=is_one_graph, backend="eager")
-        torch.testing.assert_close(compiled(images), model(images))
-
-
-@pytest.mark.filterwarnings("ignore")
-@every_kind
-def test_traces_and_exports_to_onnx_as_before(kind):
-    def converted(model):
-        file, module = io.BytesIO(), Wrapper(lambda image: tuple(model([image])[0].values()))
-        module.model = model.eval()
-        torch.onnx.export(module.eval(), (image,), file, dynamo=False)
-        nodes = pytest.importorskip("onnx").load_from_string(file.getvalue()).graph.node
-        return [node.op_type for node in nodes], torch.jit.trace(module, image, check_trace=False)
-
-    original, image = make_model(kind), make_batch()[0][0]
-    with torch.no_grad():
-        ours, theirs = converted(accelerated_copy(original)), converted(original)
-    assert ours[0] == theirs[0]
-    assert_same(ours[1](image.flip(1)), theirs[1](image.flip(1)))
-
-
-@pytest.mark.filterwarnings("ignore")
-@every_kind
-def test_scripts_as_before(kind):
-    backbone = nn.Conv2d(3, 8, 8, 8)
-    backbone.out_channels = 8
-    original, images = make_model(kind, backbone).eval(), make_batch()[0][:1]
-    scripts = map(torch.jit.script, (accelerated_copy(original), original))
-    assert_same(*(script(images)[1] for script in scripts))
