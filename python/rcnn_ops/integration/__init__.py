@@ -1,1 +1,1 @@
-"""Switching torchvision code over, and ONNX export. Their packages are imported on use."""
+"""Our ops in torchvision, mmcv, detectron2 and ONNX. Those packages are imported on use."""

@@ -9,8 +9,8 @@ import torch
 def onnx_translations() -> dict[Any, Callable[..., Any]]:
     """For `torch.onnx.export(..., dynamo=True, custom_translation_table=...)`.
 
-    Covers NMS, every form of IoU but the losses, the RoI ops, `decode_boxes` and the fused stages,
-    and so a Faster R-CNN after `accelerate`.
+    For upright boxes, it covers NMS, every form of IoU but the losses, the RoI ops, `decode_boxes`,
+    `generate_proposals` and `postprocess_detections`, and so a Faster R-CNN after `accelerate`.
 
     Example:
         >>> class Keep(torch.nn.Module):

@@ -25,6 +25,8 @@ from rcnn_ops.ops.sigmoid_focal_loss import sigmoid_focal_loss
 Boxes = Tensor | list[Tensor]
 OutputSize = int | tuple[int, int]
 
+_CHANNELS_LAST = False  # torchvision's results are contiguous
+
 
 @dataclass(frozen=True)
 class Served:
@@ -106,7 +108,9 @@ def _roi_align(
 ) -> Tensor:
     height, width = _roi.as_pair(output_size)
     rois = _roi.as_rois(boxes)
-    return roi_align_op(input, rois, spatial_scale, height, width, sampling_ratio, aligned, False)
+    return roi_align_op(
+        input, rois, spatial_scale, height, width, sampling_ratio, aligned, _CHANNELS_LAST
+    )
 
 
 def _roi_pool(input: Tensor, boxes: Boxes, output_size: OutputSize, spatial_scale: float) -> Tensor:
@@ -180,7 +184,9 @@ def _roi_align_kernel(
     sampling_ratio: int,
     aligned: bool,
 ) -> Tensor:
-    return roi_align_op.kernel(input, rois, scale, height, width, sampling_ratio, aligned, False)
+    return roi_align_op.kernel(
+        input, rois, scale, height, width, sampling_ratio, aligned, _CHANNELS_LAST
+    )
 
 
 def _roi_align_backward_kernel(
@@ -200,14 +206,15 @@ def _roi_align_backward_kernel(
         return None
     map_sizes = images, height, width
     return roi_align_backward_op.kernel(
-        grad, rois, map_sizes, scale, sampling_ratio, aligned, False
+        grad, rois, map_sizes, scale, sampling_ratio, aligned, _CHANNELS_LAST
     )
 
 
 def _roi_pool_kernel(
     input: Tensor, rois: Tensor, scale: float, height: int, width: int
 ) -> tuple[Tensor, Tensor]:
-    return roi_pool_op.kernel(input, rois, scale, height, width, False, True)
+    with_argmax = True
+    return roi_pool_op.kernel(input, rois, scale, height, width, _CHANNELS_LAST, with_argmax)
 
 
 def _roi_pool_backward_kernel(
@@ -224,7 +231,8 @@ def _roi_pool_backward_kernel(
 ) -> Tensor | None:
     if grad.shape[1:] != (channels, pooled_height, pooled_width):
         return None
-    return roi_pool_backward_op.kernel(grad, rois, argmax, (images, height, width), scale, False)
+    map_sizes = images, height, width
+    return roi_pool_backward_op.kernel(grad, rois, argmax, map_sizes, scale, _CHANNELS_LAST)
 
 
 KERNELS: dict[str, Callable[..., Tensor | tuple[Tensor, ...] | None]] = {
