@@ -23,7 +23,10 @@ void* Device::allocate(size_t bytes) {
   return data;
 }
 
-void Device::prepare_output(void* data, size_t bytes) { prefer_huge_pages(data, bytes); }
+void Device::prepare_output(void* data, size_t bytes) {
+  let_malloc_reuse(bytes);
+  prefer_huge_pages(data, bytes);
+}
 
 void Device::copy(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
 
@@ -35,14 +38,14 @@ int64_t Device::wait_for_length() { return *length_slot_; }
 
 int thread_count() { return int(torch::stable::get_num_threads()); }
 
-void run_on_threads(int threads, void (*work)(void*), void* context) {
+void run_on_threads(int threads, void (*work)(void*, int), void* context) {
   // An exception that crosses torch's pool loses its message, so that is carried around it. A
   // std::exception_ptr would come back empty where our C++ library is not torch's.
   std::vector<std::optional<std::string>> messages(threads);
   std::atomic<bool> is_out_of_memory{false};
   torch::stable::parallel_for(0, threads, 1, [&](int64_t thread, int64_t) {
     try {
-      work(context);
+      work(context, int(thread));
     } catch (const std::bad_alloc&) {
       is_out_of_memory = true;
     } catch (const std::exception& error) {

@@ -1,27 +1,15 @@
 // Working memory for CPU kernels.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
 #include <memory_resource>
 #include <new>
 
-namespace rcnn {
+#include "cpu/pages.h"
 
-// Faulting in small pages costs several times more than filling them.
-inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  if (bytes < 2 * kHugePage) return;
-  const uintptr_t start = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t begin = (start + kHugePage - 1) / kHugePage * kHugePage;
-  const uintptr_t end = (start + bytes) / kHugePage * kHugePage;
-  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // a hint: it may fail
-#endif
-}
+namespace rcnn {
 
 // Uninitialised memory that starts on a cache line. Aligning by hand keeps malloc's fast path.
 class Allocation {

@@ -11,8 +11,6 @@ namespace {
 template <class T>
 class TapTable {
  public:
-  static constexpr int kMostUniform = 4;
-
   TapTable() = default;
   TapTable(const AlignAxis<T>& axis, int bins, Arena& arena)
       : starts_(arena.take<int>(bins + 1)), bins_(bins) {
@@ -37,7 +35,7 @@ class TapTable {
       starts_[bin + 1] = int(taps.size());
       widest = larger(widest, starts_[bin + 1] - starts_[bin]);
     }
-    width_ = widest <= kMostUniform ? larger(widest, 2) : 0;
+    width_ = widest <= kLongestUnrolled ? larger(widest, 2) : 0;
     taps_ = arena.take<Tap<T>>(larger<int64_t>(taps.size(), bins * width_));
     pad_from(taps.data());
   }
@@ -47,14 +45,8 @@ class TapTable {
   const Tap<T>* begin(int bin) const { return taps_ + starts_[bin]; }
   const Tap<T>* end(int bin) const { return begin(bin + 1); }
 
-  // Calls `body` with the number of taps of every bin that has any, or 0 if that varies.
-  template <class Body>
-  RCNN_INLINE void with_width(Body body) const {
-    if (width_ == 2) return body(std::integral_constant<int, 2>{});
-    if (width_ == 3) return body(std::integral_constant<int, 3>{});
-    if (width_ == 4) return body(std::integral_constant<int, 4>{});
-    body(std::integral_constant<int, 0>{});
-  }
+  // The number of taps of every bin that has any, or 0 if that varies.
+  int width() const { return width_; }
 
  private:
   // Loops of one length unroll and predict well. Short bins are padded by halving a tap: a zero
@@ -109,33 +101,38 @@ struct Align {
   using Axis = AlignAxis<U>;
   using Bins = TapTable<T>;
   static constexpr double kPlanningCost = 30;
-  static constexpr int kSlabVectors = 1;
+  static constexpr int kSlabVectors = 64 / kVectorBytes;  // a cache line for each pixel
 
-  template <class V, int N, class S>
-  static void pool(const Bins& y, const Bins& x, const PlaneView<const S> map, Tile<T> tile) {
+  template <class V, int N, class S, class Groups>
+  static void pool(const Bins& y, const Bins& x, const PlaneView<const S> map, Tile<T> tile,
+                   Groups groups) {
     constexpr int L = kLanes<V>;
     const int64_t step = L == 1 ? map.channel_stride : L;
     const int rows = y.bins(), columns = x.bins();
-    x.with_width([&](auto width) {
+    with_short_length(x.width(), [&](auto width) {
       for (int j = 0; j < columns; ++j) {
-        T* out = tile.values + j * N * L;
+        T* out = tile.values + j * tile.stride;
         if (x.begin(j) == x.end(j)) {
-          for (int64_t i = 0; i < rows; ++i) std::fill_n(out + i * columns * N * L, N * L, T(0));
+          for (int i = 0; i < rows; ++i, out += columns * tile.stride) {
+            std::fill_n(out, groups * N * L, T(0));
+          }
           continue;
         }
         const Columns<T, width> taps{x.begin(j), x.end(j), map.column_stride};
-        for (int i = 0; i < rows; ++i, out += int64_t{columns} * N * L) {
-          V sums[N] = {};
-          for (const Tap<T>*tap = y.begin(i), *end = y.end(i); tap != end; ++tap) {
-            const S* row = map.data + tap->pixel * map.row_stride;
-            V across[N];
-            for (int n = 0; n < N; ++n) across[n] = -V{};  // adding to -0 compiles to nothing
-            taps.for_each([&](int64_t offset, T weight) {
-              for (int n = 0; n < N; ++n) across[n] += weight * load<V>(row + offset + n * step);
-            });
-            for (int n = 0; n < N; ++n) sums[n] += tap->weight * across[n];
+        for (int i = 0; i < rows; ++i, out += columns * tile.stride) {
+          for (int first = 0; first < groups * N; first += N) {
+            V sums[N] = {};
+            for (const Tap<T>*tap = y.begin(i), *end = y.end(i); tap != end; ++tap) {
+              const S* row = map.data + tap->pixel * map.row_stride + first * step;
+              V across[N];
+              for (int n = 0; n < N; ++n) across[n] = -V{};  // adding to -0 compiles to nothing
+              taps.for_each([&](int64_t offset, T weight) {
+                for (int n = 0; n < N; ++n) across[n] += weight * load<V>(row + offset + n * step);
+              });
+              for (int n = 0; n < N; ++n) sums[n] += tap->weight * across[n];
+            }
+            for (int n = 0; n < N; ++n) store(out + (first + n) * L, sums[n]);
           }
-          for (int n = 0; n < N; ++n) store(out + n * L, sums[n]);
         }
       }
     });
@@ -151,7 +148,7 @@ struct Align {
   template <class V>
   static void spread_tile(const Bins& y, const Bins& x, const T* tile, const PlaneView<T> sums) {
     const int rows = y.bins(), columns = x.bins();
-    x.with_width([&](auto width) {
+    with_short_length(x.width(), [&](auto width) {
       for (int j = 0; j < columns; ++j) {
         if (x.begin(j) == x.end(j)) continue;
         const Columns<T, width> taps{x.begin(j), x.end(j), kLanes<V>};

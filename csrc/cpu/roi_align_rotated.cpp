@@ -85,19 +85,24 @@ struct RotatedAlign {
   static constexpr double kPlanningCost = 30;
   static constexpr int kSlabVectors = 4;  // spreads the cost of the taps, but fills more cache
 
-  template <class V, int N, class S>
-  static void pool(const Bins& y, const Bins& x, const PlaneView<const S> map, Tile<T> tile) {
+  template <class V, int N, class S, class Groups>
+  static void pool(const Bins& y, const Bins& x, const PlaneView<const S> map, Tile<T> tile,
+                   Groups groups) {
     constexpr int L = kLanes<V>;
     const int64_t step = L == 1 ? map.channel_stride : L;
-    std::fill_n(tile.values, int64_t{y.bin_count} * x.bin_count * N * L, T(0));
+    for (int64_t bin = 0; bin < int64_t{y.bin_count} * x.bin_count; ++bin) {
+      std::fill_n(tile.values + bin * tile.stride, groups * N * L, T(0));
+    }
     for_each_sample(y, x, map, [&](int64_t bin, auto for_each_tap) {
-      T* out = tile.values + bin * N * L;
-      V sums[N];
-      for (int n = 0; n < N; ++n) sums[n] = load<V>(out + n * L);
-      for_each_tap([&](const S* pixel, T weight) {
-        for (int n = 0; n < N; ++n) sums[n] += weight * load<V>(pixel + n * step);
-      });
-      for (int n = 0; n < N; ++n) store(out + n * L, sums[n]);
+      for (int first = 0; first < groups * N; first += N) {
+        T* out = tile.values + bin * tile.stride + first * L;
+        V sums[N];
+        for (int n = 0; n < N; ++n) sums[n] = load<V>(out + n * L);
+        for_each_tap([&](const S* pixel, T weight) {
+          for (int n = 0; n < N; ++n) sums[n] += weight * load<V>(pixel + (first + n) * step);
+        });
+        for (int n = 0; n < N; ++n) store(out + n * L, sums[n]);
+      }
     });
   }
 

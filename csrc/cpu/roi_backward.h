@@ -39,9 +39,7 @@ void spread_to_maps(const RoiParams& p, const RoiPlan<Method, Compute<S>>& plan)
     GrowingBuffer<T> memory;
     Buffer<T> tile(int64_t{p.bins()} * L);
     for (int64_t task; queue.take(task);) {
-      // Alternating between the halves keeps two threads off each other's pages and cache lines.
-      const int64_t turn = task % slabs, plane = task / slabs;
-      const int64_t channel = (turn / 2 + turn % 2 * ceil_div(slabs, 2)) * L;
+      const int64_t plane = task / slabs, channel = task % slabs * L;
       const int count = int(smaller<int64_t>(L, p.channels - channel));
       const PlaneView<S> map = view_plane<S>(p, plane, channel);
       const bool in_place = L == 1 && std::is_same_v<S, T> && map.column_stride == 1;

@@ -9,12 +9,16 @@
 
 namespace rcnn {
 
-// Results for one RoI and a few channels, as [bin, channel].
+// Results for one RoI and some channels, as [bin, channel].
 template <class T>
 struct Tile {
   T* values;
   Lane<Indices<T>>* argmax;  // null if it is not wanted
+  int64_t stride;            // from bin to bin
 };
+
+// A method's `pool<V, N>(y, x, map, tile, groups)` fills `groups` times N vectors in each bin.
+using OneGroup = std::integral_constant<int, 1>;
 
 template <class Method, class S>
 class RoiForward {
@@ -43,13 +47,17 @@ class RoiForward {
     const int64_t packed_tasks = packed_planes.size() * slabs;
     const int64_t direct_items = direct_rois.size() * spans, piece = ceil_div(direct_items + 1, 32);
 
+    if (packed_tasks) {
+      fault_in(p_.pooled, p_.pooled_offset(p_.roi_count, 0) * sizeof(S));
+      fault_in(p_.argmax, p_.pooled_offset(p_.roi_count, 0) * sizeof(int32_t));
+    }
     share_tasks(packed_tasks + ceil_div(direct_items, piece), cost, [&](TaskQueue& queue) {
-      const int64_t widest =
-          larger<int64_t>(packed_tasks ? kSlab : 0, smaller<int64_t>(4 * L, p_.channels));
-      const int64_t tile_size = p_.bins() * widest;
+      const int64_t at_once =
+          smaller<int64_t>(p_.pooled_channels_last ? kSpan : 4 * L, p_.channels);
+      const int64_t tile_size = p_.bins() * larger<int64_t>(packed_tasks ? kSlab : 0, at_once);
       Buffer<T> values(tile_size);
       Buffer<Index> argmax(p_.argmax ? tile_size : 0);
-      const Tile<T> tile = {values.data(), p_.argmax ? argmax.data() : nullptr};
+      const Tile<T> tile = {values.data(), p_.argmax ? argmax.data() : nullptr, 0};
       GrowingBuffer<T> slab;
       for (int64_t task; queue.take(task);) {
         if (task < packed_tasks) {
@@ -101,7 +109,7 @@ class RoiForward {
     for (const int64_t roi : plan_.planes[plane].rois) {
       if (!outgrows_cache_)
         prefetch_bins(p_, static_cast<const S*>(p_.pooled), roi, channel, count);
-      pool<V, kSlabVectors>(roi, packed, channel, count, tile);
+      pool<V, kSlabVectors>(roi, packed, channel, count, tile, OneGroup{});
     }
   }
 
@@ -111,11 +119,18 @@ class RoiForward {
     if (entry.state != RoiState::kValid) return fill(roi, channel, end, filler<T>(entry.state));
     const auto pool_while_they_fit = [&](auto lanes, auto vectors) {
       using Lanes = decltype(lanes);
-      for (constexpr int kStep = vectors * kLanes<Lanes>; channel + kStep <= end;
-           channel += kStep) {
-        pool<Lanes, vectors>(roi, view_plane<const S>(p_, entry.plane, channel), channel, kStep,
-                             tile);
+      constexpr int kStep = vectors * kLanes<Lanes>;
+      const auto pool_next = [&](auto groups) {
+        pool<Lanes, vectors>(roi, view_plane<const S>(p_, entry.plane, channel), channel,
+                             groups * kStep, tile, groups);
+        channel += groups * kStep;
+      };
+      // Adjacent channels are best read and written in one go.
+      if constexpr (kStep == 4 * L && kLanes<Lanes> > 1) {
+        if (p_.pooled_channels_last && channel + kStep <= end)
+          pool_next(int(end - channel) / kStep);
       }
+      while (channel + kStep <= end) pool_next(OneGroup{});
     };
     if (p_.maps[entry.plane / p_.images].channel_stride == 1) {
       pool_while_they_fit(V{}, std::integral_constant<int, 4>{});
@@ -125,15 +140,21 @@ class RoiForward {
     pool_while_they_fit(T{}, std::integral_constant<int, 1>{});
   }
 
-  // Pools N times Lanes' worth of channels, and writes out the first `count`.
-  template <class Lanes, int N, class Stored>
+  // Pools `groups` times N times Lanes' worth of channels, and writes out the first `count`.
+  template <class Lanes, int N, class Stored, class Groups>
   void pool(int64_t roi, const PlaneView<const Stored>& map, int64_t channel, int count,
-            Tile<T> tile) const {
-    constexpr int kWidth = N * kLanes<Lanes>;
-    Method::template pool<Lanes, N>(plan_.entries[roi].y, plan_.entries[roi].x, map, tile);
-    write<V>(view_bins(p_, static_cast<S*>(p_.pooled), roi, channel), tile.values, kWidth, count);
+            Tile<T> tile, Groups groups) const {
+    const Matrix<S> values = view_bins(p_, static_cast<S*>(p_.pooled), roi, channel);
+    const int width = groups * N * kLanes<Lanes>;
+    const bool in_place =
+        std::is_same_v<S, T> && p_.pooled_channels_last && count == width && !tile.argmax;
+    tile.stride = width;
+    if (in_place) tile = {reinterpret_cast<T*>(values.data), nullptr, values.row_stride};
+    Method::template pool<Lanes, N>(plan_.entries[roi].y, plan_.entries[roi].x, map, tile, groups);
+    if (in_place) return;
+    write<V>(values, tile.values, width, count);
     if (!tile.argmax) return;
-    write<Indices<V>>(view_bins(p_, p_.argmax, roi, channel), tile.argmax, kWidth, count);
+    write<Indices<V>>(view_bins(p_, p_.argmax, roi, channel), tile.argmax, width, count);
   }
 
   template <class Via, class Stored>
@@ -162,7 +183,7 @@ class RoiForward {
   RoiPlan<Method, T> plan_;
   // Such an output is streamed: reading each line in, only to overwrite it, costs a quarter more.
   const bool outgrows_cache_ =
-      !p_.pooled_channels_last && p_.pooled_offset(p_.roi_count, 0) * sizeof(S) > 16 << 20;
+      !p_.pooled_channels_last && p_.pooled_offset(p_.roi_count, 0) * sizeof(S) > 8 << 20;
 };
 
 template <template <class> class Method>

@@ -90,6 +90,17 @@ struct RoiPlan {
   }
 };
 
+constexpr int kLongestUnrolled = 4;
+
+// Calls `body` with `length` as a constant from 2 to kLongestUnrolled, or else with 0.
+template <class Body>
+RCNN_INLINE void with_short_length(int length, Body body) {
+  if (length == 2) return body(std::integral_constant<int, 2>{});
+  if (length == 3) return body(std::integral_constant<int, 3>{});
+  if (length == 4) return body(std::integral_constant<int, 4>{});
+  body(std::integral_constant<int, 0>{});
+}
+
 // Some channels of one image of a map.
 template <class S>
 struct PlaneView {

@@ -10,12 +10,16 @@ namespace {
 
 struct Windows {
   std::span<PixelRange> ranges;
+  int longest = 0;
 
   Windows() = default;
   template <class T>
   Windows(const PoolAxis<T>& axis, int bins, Arena& arena)
       : ranges(arena.take<PixelRange>(bins), bins) {
-    for (int bin = 0; bin < bins; ++bin) ranges[bin] = axis.window(bin);
+    for (int bin = 0; bin < bins; ++bin) {
+      ranges[bin] = axis.window(bin);
+      longest = larger(longest, ranges[bin].length());
+    }
   }
 
   int64_t reads() const {
@@ -33,37 +37,53 @@ struct Pool {
   static constexpr double kPlanningCost = 10;
   static constexpr int kSlabVectors = 4;  // spreads the cost of loops whose lengths keep changing
 
-  template <class V, int N, class S>
-  static void pool(const Bins& y, const Bins& x, const PlaneView<const S>& map, Tile<T> tile) {
-    tile.argmax ? find_maxima<V, N, true>(y, x, map, tile)
-                : find_maxima<V, N, false>(y, x, map, tile);
+  template <class V, int N, class S, class Groups>
+  static void pool(const Bins& y, const Bins& x, const PlaneView<const S>& map, Tile<T> tile,
+                   Groups groups) {
+    // The channels that are left over are not worth a copy of the code for each width.
+    const auto find = [&](auto width) {
+      tile.argmax ? find_maxima<V, N, true, width>(y, x, map, tile, groups)
+                  : find_maxima<V, N, false, width>(y, x, map, tile, groups);
+    };
+    if constexpr (N == kSlabVectors && kLanes<V> > 1) {
+      with_short_length(x.longest, find);
+    } else {
+      find(std::integral_constant<int, 0>{});
+    }
   }
 
-  template <class V, int N, bool WithArgmax, class S>
-  static void find_maxima(const Bins& y, const Bins& x, const PlaneView<const S> map,
-                          Tile<T> tile) {
+  // Loops of one length unroll and predict well, so a `Width` that is not 0 pads narrow windows by
+  // repeating their last column. That changes no maximum, nor which pixel is the first to hold it.
+  template <class V, int N, bool WithArgmax, int Width, class S, class Groups>
+  static void find_maxima(const Bins y, const Bins x, const PlaneView<const S> map, Tile<T> tile,
+                          Groups groups) {
     using Max = RunningMax<V, Indices<V>>;
     constexpr int L = kLanes<V>;
     const int64_t step = L == 1 ? map.channel_stride : L;
     int64_t at = 0;
     for (const PixelRange rows : y.ranges) {
       for (const PixelRange columns : x.ranges) {
-        Max best[N];
-        for (Max& one : best)
-          one = Max::start(rows.end <= rows.begin || columns.end <= columns.begin);
-        for (int64_t row = rows.begin; row < rows.end; ++row) {
-          const S* pixel = map.data + row * map.row_stride + columns.begin * map.column_stride;
-          for (int column = columns.begin; column < columns.end; ++column) {
-            for (int n = 0; n < N; ++n) {
-              best[n].offer(load<V>(pixel + n * step), row * map.width + column);
+        const bool is_empty = rows.length() <= 0 || columns.length() <= 0;
+        for (int first = 0; first < groups * N; first += N) {
+          Max best[N];
+          for (Max& one : best) one = Max::start(is_empty);
+          for (int64_t row = rows.begin; !is_empty && row < rows.end; ++row) {
+            const S* line = map.data + row * map.row_stride + first * step;
+            for (int j = 0; j < (Width ? Width : columns.length()); ++j) {
+              const int column =
+                  columns.begin + (Width && j ? smaller(j, columns.length() - 1) : j);
+              for (int n = 0; n < N; ++n) {
+                best[n].offer(load<V>(line + column * map.column_stride + n * step),
+                              row * map.width + column);
+              }
             }
-            pixel += map.column_stride;
+          }
+          for (int n = 0; n < N; ++n) {
+            store(tile.values + at + (first + n) * L, best[n].value);
+            if constexpr (WithArgmax) store(tile.argmax + at + (first + n) * L, best[n].pixel);
           }
         }
-        for (int n = 0; n < N; ++n, at += L) {
-          store(tile.values + at, best[n].value);
-          if constexpr (WithArgmax) store(tile.argmax + at, best[n].pixel);
-        }
+        at += tile.stride;
       }
     }
   }

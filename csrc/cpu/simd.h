@@ -136,6 +136,10 @@ inline void stream_lines(void* to, const void* from, int64_t bytes) {
   for (int64_t i = 0; i < bytes / 64; ++i) {
     _mm512_stream_si512(static_cast<__m512i*>(to) + i, static_cast<const __m512i*>(from)[i]);
   }
+#elif defined(__AVX2__)
+  for (int64_t i = 0; i < bytes / 32; ++i) {
+    _mm256_stream_si256(static_cast<__m256i*>(to) + i, static_cast<const __m256i*>(from)[i]);
+  }
 #elif defined(__SSE2__)
   for (int64_t i = 0; i < bytes / 16; ++i) {
     _mm_stream_si128(static_cast<__m128i*>(to) + i, static_cast<const __m128i*>(from)[i]);

@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "geometry/scalar.h"
 
@@ -10,21 +12,34 @@ namespace rcnn {
 
 // Both are defined in backends/cpu.cpp.
 int thread_count();
-void run_on_threads(int threads, void (*work)(void*), void* context);
+void run_on_threads(int threads, void (*work)(void* context, int thread), void* context);
 
-// Hands each of its tasks to exactly one caller.
+// A run of consecutive tasks. Each goes to exactly one caller.
+struct alignas(64) Stretch {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
+// One thread's view of the tasks. It works through a stretch of its own and then helps with the
+// others, so that threads seldom meet on a page: both would have the system clear a fresh one.
 class TaskQueue {
  public:
-  explicit TaskQueue(int64_t tasks) : tasks_(tasks) {}
+  TaskQueue(std::span<Stretch> stretches, int own) : stretches_(stretches), own_(own) {}
 
   bool take(int64_t& task) {
-    task = next_.fetch_add(1, std::memory_order_relaxed);
-    return task < tasks_;
+    for (; finished_ < stretches_.size(); ++finished_) {
+      Stretch& stretch = stretches_[(own_ + finished_) % stretches_.size()];
+      if (stretch.next.load(std::memory_order_relaxed) >= stretch.end) continue;
+      task = stretch.next.fetch_add(1, std::memory_order_relaxed);
+      if (task < stretch.end) return true;
+    }
+    return false;
   }
 
  private:
-  const int64_t tasks_;
-  std::atomic<int64_t> next_{0};
+  const std::span<Stretch> stretches_;
+  const uint32_t own_;
+  uint32_t finished_ = 0;
 };
 
 // Runs `worker(queue)` on as many threads as the job is worth. `cost` is a rough count of vector
@@ -32,13 +47,22 @@ class TaskQueue {
 template <class Worker>
 void share_tasks(int64_t tasks, double cost, Worker worker) {
   constexpr double kCostOfWakingAThread = 30000;
-  TaskQueue queue(tasks);
   const double useful = smaller(double(tasks), cost / kCostOfWakingAThread);
-  if (useful < 2) return worker(queue);
-  auto work = [&] { worker(queue); };
+  const int threads = useful < 2 ? 1 : int(smaller(useful, double(thread_count())));
+  Stretch all = {0, tasks};
+  std::vector<Stretch> shares(threads > 1 ? threads : 0);
+  for (size_t i = 0; i < shares.size(); ++i) {
+    shares[i].next = tasks * i / threads;
+    shares[i].end = tasks * (i + 1) / threads;
+  }
+  auto work = [&](int thread) {
+    TaskQueue queue(threads > 1 ? std::span(shares) : std::span(&all, 1), thread);
+    worker(queue);
+  };
+  if (threads == 1) return work(0);
   run_on_threads(
-      int(smaller(useful, double(thread_count()))),
-      [](void* context) { (*static_cast<decltype(work)*>(context))(); }, &work);
+      threads, [](void* context, int thread) { (*static_cast<decltype(work)*>(context))(thread); },
+      &work);
 }
 
 template <class Body>

@@ -1,12 +1,12 @@
 #include "host/selective_search.h"
 
 #include <algorithm>
+#include <atomic>
 #include <future>
 #include <optional>
 #include <random>
 #include <tuple>
 
-#include "cpu/threads.h"
 #include "host/grouping.h"
 
 namespace rcnn::search {
@@ -32,9 +32,9 @@ Plan make_plan(bool quality) {
 
 template <class Body>
 void run_tasks(int tasks, int threads, Body body) {
-  TaskQueue queue(tasks);
+  std::atomic<int> next{0};
   const auto work = [&] {
-    for (int64_t task; queue.take(task);) body(int(task));
+    for (int task; (task = next++) < tasks;) body(task);
   };
   std::vector<std::future<void>> helpers;
   for (int i = 1; i < std::min(tasks, threads); ++i)
