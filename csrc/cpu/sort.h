@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <vector>
 
 #include "cpu/memory.h"
@@ -33,14 +34,24 @@ class Sorter {
   const Keyed<Key>* data() const { return items_; }
   const Keyed<Key>& operator[](int64_t position) const { return items_[position]; }
 
-  void sort() { size_ <= kFew ? sort_by_counting() : sort_by_digits(64); }
+  void sort() {
+    // As a rule the leading bits settle nearly all of the order.
+    if (size_ <= kMany && (sort_roughly() || finish_by_insertion())) return;
+    sort_by_digits(64);
+  }
 
-  // May leave keys that differ in their lowest bits alone out of order.
-  void sort_roughly() { size_ <= kFew ? sort_by_counting() : sort_by_digits(2 * kMostDigitBits); }
+  // May leave keys that differ in their lowest bits alone out of order. True if it cannot have.
+  bool sort_roughly() {
+    if (size_ > kFew) return sort_by_digits(2 * most_digit_bits());
+    sort_by_counting();
+    return true;
+  }
 
  private:
   using V = Vec<Key>;
-  static constexpr int L = kLanes<V>, kFew = 16 * L, kMostDigitBits = 11;
+  static constexpr int L = kLanes<V>, kFew = 16 * L, kMany = 1 << 17, kMostDigitBits = 11;
+
+  int most_digit_bits() const { return size_ < 2048 ? 9 : kMostDigitBits; }
 
   // An item's place is the number of smaller keys: quadratic, but free of branches.
   void sort_by_counting() {
@@ -58,29 +69,49 @@ class Sorter {
     std::swap(items_, spare_);
   }
 
-  // Radix sort, least significant digit first, over the bits in which the keys differ.
-  void sort_by_digits(int most_bits) {
+  // Radix sort, least significant digit first, over the leading bits in which the keys differ.
+  // True if those were all of them.
+  bool sort_by_digits(int most_bits) {
     const int64_t count = size_;
-    uint64_t varying = 0;
-    for (int64_t i = 0; i < count; ++i) varying |= items_[i].key ^ items_[0].key;
-    if (!varying) return;
-    const int high = 64 - __builtin_clzll(varying),
-              low = larger(__builtin_ctzll(varying), high - most_bits);
-    const int64_t passes = ceil_div(high - low, count < 2048 ? 9 : kMostDigitBits);
-    const int digit_bits = int(ceil_div(high - low, passes));
+    Key least = ~Key{0}, most = 0, varying = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      least = smaller(least, items_[i].key);
+      most = larger(most, items_[i].key);
+      varying |= items_[i].key ^ items_[0].key;
+    }
+    if (!varying) return true;
+    const int high = std::bit_width(Key(most - least)), lowest = std::countr_zero(varying);
+    const int low = larger(lowest, high - most_bits);
+    const int digit_bits = int(ceil_div(high - low, ceil_div(high - low, most_digit_bits())));
     const uint32_t mask = (1u << digit_bits) - 1;
     for (int shift = low; shift < high; shift += digit_bits) {
       const Keyed<Key>* __restrict from = items_;
       Keyed<Key>* __restrict to = spare_;
+      const auto digit_of = [&](int64_t i) { return (from[i].key - least) >> shift & mask; };
       uint32_t next[1 << kMostDigitBits];
       std::fill_n(next, mask + 1, 0);
-      for (int64_t i = 0; i < count; ++i) ++next[from[i].key >> shift & mask];
+      for (int64_t i = 0; i < count; ++i) ++next[digit_of(i)];
       for (uint32_t digit = 0, start = 0; digit <= mask; ++digit) {
         start += std::exchange(next[digit], start);
       }
-      for (int64_t i = 0; i < count; ++i) to[next[from[i].key >> shift & mask]++] = from[i];
+      for (int64_t i = 0; i < count; ++i) to[next[digit_of(i)]++] = from[i];
       std::swap(items_, spare_);
     }
+    return low == lowest;
+  }
+
+  // False if it gave up, since the items were far from sorted. Ties keep their order either way.
+  bool finish_by_insertion() {
+    Keyed<Key>* items = items_;
+    for (int64_t i = 1, count = size_, moves_left = count; i < count; ++i) {
+      if (items[i - 1].key <= items[i].key) continue;
+      const Keyed<Key> item = items[i];
+      int64_t place = i;
+      for (; place > 0 && items[place - 1].key > item.key; --place) items[place] = items[place - 1];
+      items[place] = item;
+      if ((moves_left -= i - place) < 0) return false;
+    }
+    return true;
   }
 
   Buffer<Keyed<Key>> memory_;

@@ -95,7 +95,11 @@ class SpatialOrder {
     Sorter<Bits<T>> centres(count_);
     for (int64_t i = 0; i < count_; ++i)
       centres.add(rank_key(-(boxes[i].*low + boxes[i].*high)), i);
-    count_ > kMany ? centres.sort() : centres.sort_roughly();
+    if (count_ > kMany) {
+      centres.sort();
+    } else {
+      centres.sort_roughly();
+    }
     T reached[kClasses];  // twice the furthest centre so far
     std::fill_n(reached, kClasses, -kLargest<T>);
     for (int64_t rank = 0; rank < count_; ++rank) {

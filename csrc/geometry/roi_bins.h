@@ -94,17 +94,6 @@ RCNN_INLINE T pixel_centre(BinOptions options) {
   return options.aligned ? T(0.5) : T(0);
 }
 
-// Lane by lane, as a cast does.
-template <class To, class From>
-RCNN_INLINE To cast_lanes(From from) {
-#ifndef __CUDACC__
-  if constexpr (!std::is_arithmetic_v<From>) {
-    return __builtin_convertvector(from, To);
-  } else
-#endif
-    return To(from);
-}
-
 // The pixels on either side of a sample along one axis, and their weights. A sample up to a pixel
 // off the map moves to its edge, and one farther off has weights of 0.
 template <class V, class Index = int>

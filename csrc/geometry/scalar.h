@@ -62,6 +62,17 @@ RCNN_INLINE To bit_cast(From from) {
   return to;
 }
 
+// Lane by lane, as a cast does.
+template <class To, class From>
+RCNN_INLINE To cast_lanes(From from) {
+#ifndef __CUDACC__
+  if constexpr (!std::is_arithmetic_v<From>) {
+    return __builtin_convertvector(from, To);
+  } else
+#endif
+    return To(from);
+}
+
 template <class V>
 RCNN_INLINE V splat(Lane<V> value) {
   return value - V{};
