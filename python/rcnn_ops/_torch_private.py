@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils import _pytree
 
 transforms_are_active: Callable[[], bool] = getattr(
@@ -16,6 +17,11 @@ transforms_are_active: Callable[[], bool] = getattr(
 )
 """Whether `vmap` or another transform of torch.func is running. No public function tells. The form
 of `autograd.Function` that they need is right everywhere, but binds a signature on every call."""
+
+
+def may_have_tangents() -> bool:
+    """Whether a `dual_level` is open. Asking each tensor instead takes a fifth of a small call."""
+    return getattr(forward_ad, "_current_level", 0) >= 0
 
 
 def below_autograd() -> AbstractContextManager[Any]:

@@ -49,6 +49,7 @@ from torch.overrides import has_torch_function
 from rcnn_ops._native import BACKENDS
 from rcnn_ops._torch_private import (
     below_autograd,
+    may_have_tangents,
     name_in_exported_programs,
     transforms_are_active,
 )
@@ -212,7 +213,7 @@ def is_last_derivative(grad: Tensor) -> bool:
 
 def has_tangent(value: Any) -> bool:
     """Whether this is a tensor that carries a forward-mode derivative."""
-    return isinstance(value, Tensor) and unpack_dual(value).tangent is not None
+    return may_have_tangents() and isinstance(value, Tensor) and unpack_dual(value).tangent is not None
 
 
 def may_be_differentiated(*tensors: Tensor) -> bool:
@@ -320,7 +321,7 @@ def _needs_autograd(tensors: Sequence[Tensor | None]) -> bool:
         for tensor in tensors:
             if getattr(tensor, "requires_grad", False):
                 return True
-    return any(map(has_tangent, tensors))
+    return may_have_tangents() and any(map(has_tangent, tensors))
 
 
 def _save_nothing(ctx: Any, output: Any, *arguments: Any) -> None:

@@ -47,7 +47,9 @@ def sample_boxes(
         keys = torch.constant_pad_nd(keys, padding)
         matches = torch.constant_pad_nd(matches, padding, IGNORED)
     # Keys from 0 to 1 rank the background. The chosen positives go above, and all else below.
-    best, chosen = keys.where(matches >= 0, -3).topk(int(count * positive_fraction), sorted=False)
-    keys = keys.where(matches == BACKGROUND, -1).scatter_reduce_(-1, chosen, best + 2, "amax")
+    # `signbit` is a quicker `< 0`.
+    most_positives = int(count * positive_fraction)
+    best, chosen = keys.masked_fill(matches.signbit(), -3).topk(most_positives, sorted=False)
+    keys.masked_fill_(matches != BACKGROUND, -1).scatter_reduce_(-1, chosen, best + 2, "amax")
     best, indices = keys.topk(count)
-    return indices.masked_fill_(best < 0, -1), best >= 2
+    return indices.masked_fill_(best.signbit(), -1), best >= 2
