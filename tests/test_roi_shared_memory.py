@@ -1,16 +1,13 @@
-"""Two blocks of a RoI op's backward pass fit the 64 KB of a T4's multiprocessor."""
+"""Two blocks of rotated RoIAlign's backward pass fit the 64 KB of a T4's multiprocessor."""
 
 import re
-
-import pytest
 
 from native_builds import ROOT, find_tool, run
 
 
-@pytest.mark.parametrize("name", ["roi_align_rotated_backward"])
-def test_a_block_takes_at_most_32_kb(name, tmp_path):
+def test_a_block_takes_at_most_32_kb(tmp_path):
     options = "-std=c++17", "-arch=sm_75", "-Xptxas=-v", "-cubin", f"-I{ROOT / 'csrc'}"
-    source = ROOT / "csrc" / "cuda" / f"{name}.cu"
+    source = ROOT / "csrc" / "cuda" / "roi_align_rotated_backward.cu"
     report = run(find_tool("nvcc"), *options, source, "-o", tmp_path / "kernels.cubin").stderr
     kernels = re.findall(r"properties for (\S+)\n.*\n.* (\d+) bytes smem", report)
     # A float64 tile of the transposing copy is a little larger, and no part of the pass itself.

@@ -95,7 +95,7 @@ MaskEdges find_edges(const Masks& masks, int64_t* ends, Device& device) {
   const int bands = int(ceil_div(height, kTileSide));
   const int64_t all_columns = masks.count * width;
   const Columns columns = {height, width, bands,
-                           zeroed_scratch<uint32_t>(device, all_columns * bands)};
+                           device.zeroed_scratch<uint32_t>(all_columns * bands)};
   int64_t* column_ends = device.scratch<int64_t>(all_columns);
   for_each_occupied_tile(device, masks, StoreColumns{columns, masks.transposed});
   for_each_item(device, all_columns, CountEdges{columns, column_ends});

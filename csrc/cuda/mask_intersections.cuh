@@ -26,7 +26,7 @@ struct PackedMasks {
 inline PackedMasks pack(Device& device, const Masks& masks) {
   const unsigned tiles = Tiling(masks).per_mask();
   const int64_t all_tiles = masks.count * tiles;
-  uint32_t* areas = zeroed_scratch<uint32_t>(device, masks.count + ceil_div(all_tiles, 4));
+  uint32_t* areas = device.zeroed_scratch<uint32_t>(masks.count + ceil_div(all_tiles, 4));
   const PackedMasks packed = {masks.count, tiles, areas,
                               reinterpret_cast<uint8_t*>(areas + masks.count),
                               device.scratch<uint32_t>(all_tiles * kTileSide)};

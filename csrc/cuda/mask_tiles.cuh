@@ -96,11 +96,4 @@ void for_each_occupied_tile(Device& device, const Masks& masks, const Use& use) 
          kTileThreads, masks, tiling, use);
 }
 
-template <class T>
-T* zeroed_scratch(Device& device, int64_t count) {
-  T* memory = device.scratch<T>(count);
-  device.zero(memory, count * sizeof(T));
-  return memory;
-}
-
 }  // namespace rcnn

@@ -36,7 +36,7 @@ struct WriteBox {
 }  // namespace
 
 void masks_to_boxes(const Masks& masks, Box<float>* boxes, Device& device) {
-  Box<int>* bounds = zeroed_scratch<Box<int>>(device, masks.count);
+  Box<int>* bounds = device.zeroed_scratch<Box<int>>(masks.count);
   for_each_occupied_tile(device, masks, GrowBounds{bounds});
   for_each_item(device, masks.count, WriteBox{bounds, boxes, masks.transposed});
 }

@@ -110,8 +110,7 @@ void match_boxes(const MatchParams& p, Device& device) {
     using T = NumberOf<Stored>;
     Best<T>* truth_best = nullptr;
     if (p.rescue) {
-      truth_best = device.scratch<Best<T>>(p.truth_count);
-      device.zero(truth_best, p.truth_count * sizeof *truth_best);
+      truth_best = device.zeroed_scratch<Best<T>>(p.truth_count);
       launch(device, by_warps ? match_by_warps<Stored, true> : match_by_threads<Stored, true>,
              blocks, kThreads, p, truth_best);
     }

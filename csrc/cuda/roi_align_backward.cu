@@ -316,8 +316,7 @@ void gather(RoiParams p, Device& device) {
   const bool few_rois = grid.jobs > 4096 && tiles > 128 * p.roi_count;
 
   const int64_t zeroed = p.images + (few_rois ? ceil_div(tiles, 64) : 0);
-  RoiRange* ranges = device.scratch<RoiRange>(zeroed);
-  device.zero(ranges, zeroed * sizeof *ranges);
+  RoiRange* ranges = device.zeroed_scratch<RoiRange>(zeroed);
   const Plan<T> plan = {
       device.scratch<Footprint>(p.roi_count), device.scratch<AlignAxis<T>>(2 * p.roi_count),
       device.scratch<BinWeights<T>>(p.roi_count * (p.bin_rows + p.bin_columns)), ranges,

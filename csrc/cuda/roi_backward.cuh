@@ -46,8 +46,7 @@ struct RoiRanges {
 
   template <template <class> class Axis, class T>
   static RoiRanges find(const RoiParams& p, Device& device) {
-    RoiRange* ranges = device.scratch<RoiRange>(p.images);
-    device.zero(ranges, p.images * sizeof *ranges);
+    RoiRange* ranges = device.zeroed_scratch<RoiRange>(p.images);
     for_each_item(device, p.roi_count, FindRanges<Axis, T>{p, ranges});
     return {ranges};
   }

@@ -25,6 +25,13 @@ class Device {
     return static_cast<T*>(allocate(count * sizeof(T)));
   }
 
+  template <class T>
+  T* zeroed_scratch(int64_t count) {
+    T* memory = scratch<T>(count);
+    zero(memory, count * sizeof(T));
+    return memory;
+  }
+
   // Announces that a fresh tensor is about to be written in full.
   void prepare_output(void* data, size_t bytes);
 

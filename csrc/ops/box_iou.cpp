@@ -1,7 +1,7 @@
 #include "kernels/box_iou.h"
 
 #include "ops/box_type.h"
-#include "ops/reduction.h"
+#include "ops/loss.h"
 #include "ops/registry.h"
 
 namespace rcnn::ops {

@@ -10,8 +10,8 @@ namespace {
 // would round differently.
 RoiGeometry pyramid(const Tensor& rois, const std::vector<double>& scales, double canonical_scale,
                     int64_t canonical_level, int64_t sampling_ratio, bool aligned) {
-  constexpr double kSlack =
-      1e-6;  // torchvision's, which puts a box of exactly that size on the level
+  // torchvision's, which puts a box of exactly a level's least size on that level.
+  constexpr double kSlack = 1e-6;
   check_level_count("scales", scales.size());
   RCNN_CHECK_OPTION(canonical_scale > 0, "canonical_scale is ", canonical_scale,
                     ", expected a positive number");

@@ -1,6 +1,6 @@
 #include "kernels/sigmoid_focal_loss.h"
 
-#include "ops/reduction.h"
+#include "ops/loss.h"
 #include "ops/registry.h"
 
 namespace rcnn::ops {

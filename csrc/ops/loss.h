@@ -1,3 +1,4 @@
+// What the losses share: their result type, their outputs and their `reduction` option.
 #pragma once
 
 #include <string>
