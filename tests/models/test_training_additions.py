@@ -32,7 +32,9 @@ def test_a_rare_class_gets_its_share_of_the_jittered_rois():
     assert 0.7 < overlaps.median() < 0.85
 
 
-def test_of_disjoint_objects_a_part_and_a_pair_are_dropped():
+@pytest.mark.parametrize("at_once", [1024, 4])
+def test_of_disjoint_objects_a_part_and_a_pair_are_dropped(monkeypatch, at_once):
+    monkeypatch.setattr(box_head, "_RIVALS_AT_ONCE", at_once)
     rows = [
         ([0, 0, 10, 9], 0.9),  # the loop of the next, which is a 9
         ([0, 0, 10, 20], 0.8),

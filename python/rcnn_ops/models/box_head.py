@@ -20,6 +20,7 @@ POOLED_SIDE = 7
 _MERIT_OF_SIZE = 1.35  # lets a 9 beat its loop, which alone is a surer 0
 _IOU_OF_SCORE_0, _IOU_OF_SCORE_1 = 0.3, 0.9  # so that a box that fits by 0.6 is drawn by default
 _MOST_COVERED = 0.6  # of the smaller box: slanted digits that nearly touch stay under this
+_RIVALS_AT_ONCE = 1024  # keeps memory linear in the detections
 
 
 def classification_loss(logits: Tensor, sample: Sample) -> Tensor:
@@ -53,15 +54,26 @@ def detections(
     return _without_covered(found) if config.disjoint_objects else found
 
 
+def _is_beaten(found: Detections, first: int) -> Tensor:
+    """Whether each box clashes with a better one among the `_RIVALS_AT_ONCE` from `first`."""
+    rivals = slice(first, first + _RIVALS_AT_ONCE)
+    areas = box_area(found.boxes)
+    rows, columns = areas[:, rivals, None], areas[:, None]
+    shared = _MOST_COVERED * torch.minimum(rows, columns)
+    clashes = box_iou(found.boxes[:, rivals], found.boxes) * (rows + columns - shared) > shared
+
+    def merit(scores: Tensor, own_areas: Tensor, other_areas: Tensor) -> Tensor:
+        return scores * torch.where(own_areas > 2 * other_areas, _MERIT_OF_SIZE, 1.0)
+
+    theirs = merit(found.scores[:, rivals, None], rows, columns)
+    return (clashes & (theirs > merit(found.scores[:, None], columns, rows))).any(1)
+
+
 def _without_covered(found: Detections) -> Detections:
     """Drops a box that is a better one's rival, a part of it, or a box around it."""
-    areas = box_area(found.boxes)
-    rows, columns = areas[:, :, None], areas[:, None]
-    shared = _MOST_COVERED * torch.minimum(rows, columns)
-    clashes = box_iou(found.boxes, found.boxes) * (rows + columns - shared) > shared
-    merits = found.scores[:, :, None] * torch.where(rows > 2 * columns, _MERIT_OF_SIZE, 1.0)
-    is_beaten = clashes & (merits > merits.mT)
-    scores = found.scores * ~is_beaten.any(1)
+    scores = found.scores
+    for first in range(0, scores.shape[1], _RIVALS_AT_ONCE):
+        scores = scores * ~_is_beaten(found, first)
     scores, order = scores.topk(scores.shape[1])
     is_kept = scores > 0
     boxes = found.boxes.gather(1, order[..., None].expand(-1, -1, 4)) * is_kept[..., None]

@@ -213,7 +213,9 @@ def is_last_derivative(grad: Tensor) -> bool:
 
 def has_tangent(value: Any) -> bool:
     """Whether this is a tensor that carries a forward-mode derivative."""
-    return may_have_tangents() and isinstance(value, Tensor) and unpack_dual(value).tangent is not None
+    return (
+        may_have_tangents() and isinstance(value, Tensor) and unpack_dual(value).tangent is not None
+    )
 
 
 def may_be_differentiated(*tensors: Tensor) -> bool:
