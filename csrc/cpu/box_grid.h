@@ -34,7 +34,7 @@ class BoxGrid {
         leaves_(ceil_div(count, L)),
         hits_(ceil_div(count, L)),
         budget_(kVisitsForEachBox * count) {
-    uint32_t* cells = slots_.data();
+    uint32_t* cells = slots_.data();  // each is then replaced by its box's slot
     for (int64_t i = 0; i < count; i += L) {
       store(cells + i, cells_of(sized(load_boxes(boxes + i, count - i))));
     }
@@ -45,7 +45,7 @@ class BoxGrid {
     for (int64_t i = 0; i < count; i += L) leaves_[i / L] = sized(load_boxes(&filed[i], count - i));
   }
 
-  // Once this is false, a tree is the better choice, or the only right one.
+  // False once searches have cost more than a tree would, and for boxes that it cannot file.
   bool is_fit() const { return budget_ > 0; }
 
   void suppress_with(const SizedBox<T>& own) {
@@ -101,7 +101,7 @@ class BoxGrid {
   }
   template <class U>
   static RCNN_INLINE U inverse_limit(Like<int32_t, U> kind) {
-    return cast_lanes<U>(bit_cast<Like<float, U>>((126 - kind) << 24));
+    return cast_lanes<U>(bit_cast<Like<float, U>>((126 - kind) << 24));  // exponents add up to 254
   }
 
   template <class U>
@@ -129,6 +129,7 @@ class BoxGrid {
     using Cells = Like<uint32_t, V>;
     const Box<V>& box = boxes.box;
     const auto proper = is_proper(boxes);
+    // Beyond these sides, areas may underflow or scales overflow, and a rival could be missed.
     const auto is_usual = [](V side) { return (side > T(1e-12)) & (side < T(1e12)); };
     if (any_lane(proper & ~(is_usual(box.width()) & is_usual(box.height())))) budget_ = 0;
     const auto kind = class_of(proper ? box.height() : splat<V>(1));

@@ -47,7 +47,6 @@ void fill_tile(const Measure measure, const StoredBox<Measure, T>* row_boxes, in
 template <class T, class Measure>
 void fill_matrix(const BoxIouParams& p, const Measure& measure) {
   using Stored = StoredBox<Measure, T>;
-  // A task writes a long run of memory, so that threads seldom wait on the same page fault.
   const int64_t pairs = p.batch * p.rows * p.columns;
   const int64_t task_pairs = clamp_index<int64_t>(pairs / 16, 1 << 13, 1 << 20);
   const int64_t task_rows = smaller(p.rows, larger<int64_t>(32, task_pairs / p.columns));

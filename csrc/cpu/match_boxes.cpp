@@ -131,6 +131,7 @@ class Matcher {
     summaries_[index] = {bounds, fold_lanes(best, larger<T>)};
   }
 
+  // `store_first` has no room for a vector that widens.
   static RCNN_INLINE void store_first_labels(int64_t* to, Indices<V> labels, int64_t count) {
     if (count >= L) return store(to, labels);
     for (int lane = 0; lane < count; ++lane) to[lane] = labels[lane];

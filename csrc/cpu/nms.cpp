@@ -62,7 +62,8 @@ void suppress_image(const NmsParams p, int64_t image) {
 
   // A box's fate depends on better boxes alone, so a small output seldom needs them all.
   int64_t kept_count = 0;
-  for (int64_t best = 3 * p.max_output, done = 0; done < ranked.size(); best *= 4) {
+  for (int64_t best = kCandidatesPerKept * p.max_output, done = 0; done < ranked.size();
+       best *= 4) {
     done = 2 * best > ranked.size() ? ranked.size() : best;
     kept_count = suppress_best<Stored>(p, image, ranked.data(), done);
     if (kept_count == p.max_output) break;

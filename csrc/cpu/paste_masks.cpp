@@ -9,8 +9,7 @@
 namespace rcnn {
 namespace {
 
-// Threads that share a huge page of fresh output wait for each other, so a task is several long.
-constexpr int64_t kTaskBytes = 8 << 20;
+constexpr int64_t kTaskBytes = 2 << 20;
 
 // Makes the part of an image's rows that a mask reaches. Pixel rows between the same two rows of
 // cells share those, stretched to the box's width.
@@ -96,14 +95,10 @@ void paste_all(const PasteParams& p) {
   const int64_t row_bytes = p.width * sizeof(Pixel), band = ceil_div(kTaskBytes, row_bytes);
   const int64_t bands = ceil_div(p.height, band);
   const double cost = p.count * (1000 + 1.0 * p.height * row_bytes / kVectorBytes);
-  // Neighbouring tasks go to one thread, for the same reason.
-  const int64_t tasks = p.count * bands, piece = smaller(ceil_div(band, p.height), tasks / 8 + 1);
-  parallel_pieces(tasks, piece, cost, [&](int64_t begin, int64_t end) {
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t first_row = task % bands * band;
-      paste_rows<S, Pixel>(p, task / bands, int(first_row),
-                           int(smaller<int64_t>(first_row + band, p.height)));
-    }
+  parallel_tasks(p.count * bands, cost, [&](int64_t task) {
+    const int64_t first_row = task % bands * band;
+    paste_rows<S, Pixel>(p, task / bands, int(first_row),
+                         int(smaller<int64_t>(first_row + band, p.height)));
   });
 }
 

@@ -45,7 +45,7 @@ class TapTable {
   const Tap<T>* begin(int bin) const { return taps_ + starts_[bin]; }
   const Tap<T>* end(int bin) const { return begin(bin + 1); }
 
-  // The number of taps of every bin that has any, or 0 if that varies.
+  // The number of taps of every bin that has any, or 0 if some bin has too many to unroll.
   int width() const { return width_; }
 
  private:

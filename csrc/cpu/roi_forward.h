@@ -5,6 +5,8 @@
 // maps, RoIs read the map in place.
 #pragma once
 
+#include <span>
+
 #include "cpu/roi_plan.h"
 
 namespace rcnn {
@@ -17,9 +19,9 @@ struct Tile {
   int64_t stride;            // from bin to bin
 };
 
-// A method's `pool<V, N>(y, x, map, tile, groups)` fills `groups` times N vectors in each bin.
 using OneGroup = std::integral_constant<int, 1>;
 
+// `Method::pool<V, N>(y, x, map, tile, groups)` fills `groups` times N vectors in each bin.
 template <class Method, class S>
 class RoiForward {
  public:
@@ -44,7 +46,8 @@ class RoiForward {
     }
 
     const int64_t slabs = ceil_div(p_.channels, kSlab), spans = ceil_div(p_.channels, kSpan);
-    const int64_t packed_tasks = packed_planes.size() * slabs;
+    const int64_t parts = parts_of_a_slab(packed_planes, slabs);
+    const int64_t packed_tasks = packed_planes.size() * slabs * parts;
     const int64_t direct_items = direct_rois.size() * spans, piece = ceil_div(direct_items + 1, 32);
 
     if (packed_tasks) {
@@ -61,7 +64,13 @@ class RoiForward {
       GrowingBuffer<T> slab;
       for (int64_t task; queue.take(task);) {
         if (task < packed_tasks) {
-          pool_packed(packed_planes[task / slabs], task % slabs * kSlab, slab, tile);
+          const int64_t plane = packed_planes[task / parts / slabs], part = task % parts;
+          const int64_t channel = task / parts % slabs * kSlab;
+          const std::span all(plan_.planes[plane].rois);
+          const size_t first = all.size() * part / parts, last = all.size() * (part + 1) / parts;
+          const auto rois = all.subspan(first, last - first);
+          p_.channels - channel > L ? pool_packed<kSlabVectors>(plane, channel, rois, slab, tile)
+                                    : pool_packed<1>(plane, channel, rois, slab, tile);
           continue;
         }
         const int64_t begin = (task - packed_tasks) * piece;
@@ -86,30 +95,46 @@ class RoiForward {
     const PlaneView<const S> map = view_plane<const S>(p_, plane, 0);
     if (map.channel_stride == 1 && p_.channels >= L) return false;
     // A slab of a few channels is mostly padding, which only a small map can afford.
-    const int64_t slab_bytes = map.pixels() * kSlab * sizeof(T);
+    const int64_t slab_bytes = map.pixels() * (p_.channels > L ? kSlab : L) * sizeof(T);
     const int64_t map_bytes = map.pixels() * p_.channels * sizeof(S);
     if (slab_bytes > larger(2 * map_bytes, kAffordableSlabBytes)) return false;
     return plan_.planes[plane].reads * smaller<int64_t>(p_.channels, L) > 8.0 * map.pixels();
   }
 
-  void pool_packed(int64_t plane, int64_t channel, GrowingBuffer<T>& memory, Tile<T> tile) const {
+  // With fewer slabs than threads, each is packed several times, for a part of its RoIs.
+  int64_t parts_of_a_slab(const std::vector<int64_t>& planes, int64_t slabs) const {
+    if (planes.empty()) return 1;
+    double reads = 0, pixels = 0;
+    for (const int64_t plane : planes) {
+      reads += plan_.planes[plane].reads;
+      pixels += view_plane<const S>(p_, plane, 0).pixels();
+    }
+    const int64_t wanted = larger<int64_t>(thread_count() / (planes.size() * slabs), 1);
+    return int64_t(clamp_index(reads / (2 * pixels), 1.0, double(wanted)));
+  }
+
+  template <int N>
+  void pool_packed(int64_t plane, int64_t channel, std::span<const int64_t> rois,
+                   GrowingBuffer<T>& memory, Tile<T> tile) const {
+    constexpr int kWidth = N * L;
     const PlaneView<const S> map = view_plane<const S>(p_, plane, channel);
-    const int count = int(smaller<int64_t>(kSlab, p_.channels - channel));
-    T* slab = memory.at_least(map.pixels() * kSlab);
-    if (count < kSlab) std::fill_n(slab, map.pixels() * kSlab, T(0));
+    const int count = int(smaller<int64_t>(kWidth, p_.channels - channel));
+    T* slab = memory.at_least(map.pixels() * kWidth);
+    if (count < kWidth) std::fill_n(slab, map.pixels() * kWidth, T(0));
     const bool one_run = map.row_stride == map.width * map.column_stride;
     const int64_t run = one_run ? map.pixels() : map.width;
     for (int64_t i = 0; i * run < map.pixels(); ++i) {
-      copy_matrix<V, T, S>({slab + i * run * kSlab, kSlab, 1},
+      copy_matrix<V, T, S>({slab + i * run * kWidth, kWidth, 1},
                            {map.data + i * map.row_stride, map.column_stride, map.channel_stride},
                            run, count);
     }
-    const PlaneView<const T> packed = {slab,     int64_t{map.width} * kSlab, kSlab, 1, map.height,
-                                       map.width};
-    for (const int64_t roi : plan_.planes[plane].rois) {
-      if (!outgrows_cache_)
+    const int64_t row_stride = int64_t{map.width} * kWidth;
+    const PlaneView<const T> packed = {slab, row_stride, kWidth, 1, map.height, map.width};
+    for (const int64_t roi : rois) {
+      if (!outgrows_cache_) {
         prefetch_bins(p_, static_cast<const S*>(p_.pooled), roi, channel, count);
-      pool<V, kSlabVectors>(roi, packed, channel, count, tile, OneGroup{});
+      }
+      pool<V, N>(roi, packed, channel, count, tile, OneGroup{});
     }
   }
 
@@ -119,10 +144,10 @@ class RoiForward {
     if (entry.state != RoiState::kValid) return fill(roi, channel, end, filler<T>(entry.state));
     const auto pool_while_they_fit = [&](auto lanes, auto vectors) {
       using Lanes = decltype(lanes);
-      constexpr int kStep = vectors * kLanes<Lanes>;
+      constexpr int N = decltype(vectors)::value, kStep = N * kLanes<Lanes>;
       const auto pool_next = [&](auto groups) {
-        pool<Lanes, vectors>(roi, view_plane<const S>(p_, entry.plane, channel), channel,
-                             groups * kStep, tile, groups);
+        pool<Lanes, N>(roi, view_plane<const S>(p_, entry.plane, channel), channel, groups * kStep,
+                       tile, groups);
         channel += groups * kStep;
       };
       // Adjacent channels are best read and written in one go.

@@ -40,11 +40,11 @@ struct Pool {
   template <class V, int N, class S, class Groups>
   static void pool(const Bins& y, const Bins& x, const PlaneView<const S>& map, Tile<T> tile,
                    Groups groups) {
-    // The channels that are left over are not worth a copy of the code for each width.
     const auto find = [&](auto width) {
       tile.argmax ? find_maxima<V, N, true, width>(y, x, map, tile, groups)
                   : find_maxima<V, N, false, width>(y, x, map, tile, groups);
     };
+    // The channels that are left over are not worth a copy of the code for each width.
     if constexpr (N == kSlabVectors && kLanes<V> > 1) {
       with_short_length(x.longest, find);
     } else {

@@ -106,6 +106,7 @@ RCNN_INLINE void store(S* to, V value) {
 template <class V, class S>
 RCNN_INLINE V load_first(const S* from, int64_t count) {
   if (count >= kLanes<V>) return load<V>(from);
+  static_assert(kLanes<V> * sizeof(S) <= 64);
   alignas(64) S padded[64 / sizeof(S)] = {};
 #ifdef __AVX512F__
   _mm512_store_si512(padded, _mm512_maskz_loadu_epi8((1ull << count * sizeof(S)) - 1, from));
@@ -118,6 +119,7 @@ RCNN_INLINE V load_first(const S* from, int64_t count) {
 template <class S, class V>
 RCNN_INLINE void store_first(S* to, V value, int64_t count) {
   if (count >= kLanes<V>) return store(to, value);
+  static_assert(kLanes<V> * sizeof(S) <= 64);
   alignas(64) S padded[64 / sizeof(S)] = {};
   store(padded, value);
 #ifdef __AVX512F__

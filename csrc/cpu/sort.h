@@ -40,7 +40,7 @@ class Sorter {
     sort_by_digits(64);
   }
 
-  // May leave keys that differ in their lowest bits alone out of order. True if it cannot have.
+  // May leave keys that differ in their lowest bits alone out of order. True if the order is sure.
   bool sort_roughly() {
     if (size_ > kFew) return sort_by_digits(2 * most_digit_bits());
     sort_by_counting();

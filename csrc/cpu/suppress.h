@@ -9,6 +9,9 @@
 
 namespace rcnn {
 
+// A guess, for how far into the candidates a limited output reaches.
+constexpr int64_t kCandidatesPerKept = 3;
+
 // Compares a vector of candidates with every kept box, which needs no branch that is hard to
 // predict.
 template <class Stored>
@@ -58,7 +61,7 @@ int64_t suppress_by_list_and_tree(Stored* boxes, int64_t count, T threshold, int
   constexpr int L = kLanes<V>;
   KeptList<Stored> list(threshold);
   const auto has_room = [&](int64_t next) {
-    const bool far_to_go = smaller(count, 3 * limit) > 24 * next;
+    const bool far_to_go = smaller(count, kCandidatesPerKept * limit) > 24 * next;
     return int(list.boxes().size()) < KeptList<Stored>::kLongest / (far_to_go ? 4 : 1);
   };
   int64_t next = 0, kept_count = 0;
@@ -129,7 +132,8 @@ int64_t suppress_by_grid(Box<T>* boxes, int64_t count, T threshold, int64_t limi
 template <class Stored, class T>
 int64_t suppress(Stored* boxes, int64_t count, T threshold, int64_t limit, uint32_t* kept) {
   if constexpr (std::is_same_v<Stored, Box<T>>) {
-    const bool outgrows_list = smaller(count, 3 * limit) > KeptList<Stored>::kLongest;
+    const bool outgrows_list =
+        smaller(count, kCandidatesPerKept * limit) > KeptList<Stored>::kLongest;
     if (outgrows_list && threshold >= BoxGrid<T>::kLeastThreshold) {
       return suppress_by_grid(boxes, count, threshold, limit, kept);
     }

@@ -10,7 +10,8 @@
 
 namespace rcnn {
 
-// Both are defined in backends/cpu.cpp.
+// Both are defined in backends/cpu.cpp. Where regions nest, `work` runs for thread 0 alone, so
+// every call of it must be able to do the whole job.
 int thread_count();
 void run_on_threads(int threads, void (*work)(void* context, int thread), void* context);
 
@@ -20,8 +21,8 @@ struct alignas(64) Stretch {
   int64_t end;
 };
 
-// One thread's view of the tasks. It works through a stretch of its own and then helps with the
-// others, so that threads seldom meet on a page: both would have the system clear a fresh one.
+// One thread's view of the tasks. It works through a stretch of its own, then helps with the rest.
+// So threads seldom reach a fresh huge page together, which makes each of them clear one.
 class TaskQueue {
  public:
   TaskQueue(std::span<Stretch> stretches, int own) : stretches_(stretches), own_(own) {}

@@ -109,3 +109,17 @@ def test_few_rotated_rois_on_a_large_map(backend, dtype):
     regions = rotated(rois(10, 1, 20, 20))
     regions[-1] = torch.tensor([1, 290, 120, 30, 8, 40])
     compare(backend, "roi_align_rotated", maps(2, 2, 130, 300, dtype=dtype), regions, (3, 3))
+
+
+@every_op
+@pytest.mark.parametrize("channels", [5, 36, 64])
+def test_a_large_output_whose_rois_are_shared_out_among_threads(name, channels):
+    features, regions = maps(1, channels, 20, 24), regions_for(name, rois(50, 1, 20, 24))
+    once, before = getattr(rcnn_ops, name)(features, regions, 7), torch.get_num_threads()
+    torch.set_num_threads(9)
+    try:
+        repeated = getattr(rcnn_ops, name)(features, regions.repeat(60, 1), 7)
+    finally:
+        torch.set_num_threads(before)
+    assert_close(once, getattr(reference, name)(features, regions, (7, 7)), looser=4)
+    assert torch.equal(repeated, once.repeat(60, 1, 1, 1))
