@@ -3,6 +3,7 @@
 #pragma once
 
 #include "geometry/box.h"
+#include "geometry/functions.h"
 
 namespace rcnn {
 

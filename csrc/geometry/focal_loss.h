@@ -1,92 +1,9 @@
 // The focal loss (Lin et al. 2017, eq. 5) of a logit, against a target from 0 to 1.
 #pragma once
 
-#include "geometry/scalar.h"
+#include "geometry/functions.h"
 
 namespace rcnn {
-
-// These three may round differently on a GPU, which then needs far fewer instructions.
-template <class V>
-RCNN_INLINE V quick_exponential(V value) {
-#ifdef __CUDA_ARCH__
-  return exp(value);
-#else
-  return exponential(value);
-#endif
-}
-template <class V>
-RCNN_INLINE V quick_inverse(V value) {
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(V) == 4) value = __fdividef(1, value);
-  if constexpr (sizeof(V) == 8) value = 1 / value;
-  return value;
-#else
-  return 1 / value;
-#endif
-}
-template <class V>
-RCNN_INLINE V quick_multiply_add(V a, V b, V c) {
-#ifdef __CUDA_ARCH__
-  return fma(a, b, c);
-#else
-  return a * b + c;
-#endif
-}
-
-// exp(value) for a value of at most 0, which needs two thirds of the work.
-template <class V>
-RCNN_INLINE V quick_decay(V value) {
-#ifdef __CUDA_ARCH__
-  return exp(value);
-#else
-  using T = Lane<V>;
-  if constexpr (sizeof(T) == 8) return exponential(value);
-  constexpr T kLeast = -110;  // below it, the result is 0
-  constexpr T kLn2High = 0x1.62e4p-1, kLn2Low = 0x1.7f7d1cp-20;
-  const V x = value < kLeast ? splat<V>(kLeast) : value;
-  const V twos = nearest_integer(x * T(1.44269504088896340736));
-  const V rest = (x - twos * kLn2High) - twos * kLn2Low, square = rest * rest;
-  // Taylor's series, in pairs of terms that do not wait for each other.
-  const V second = T(1. / 2) + rest * T(1. / 6), fourth = T(1. / 24) + rest * T(1. / 120);
-  const V sixth = T(1. / 720) + rest * T(1. / 5040);
-  const V series = (1 + rest) + square * (second + square * (fourth + square * sixth));
-  return series * (two_to_the(twos + 64) * T(0x1p-64));  // 2^twos itself may not be normal
-#endif
-}
-
-template <class V>
-RCNN_INLINE V log_coefficient(int term) {
-  return splat<V>(Lane<V>(2) / Lane<V>(2 * term + 1));
-}
-
-// log((1 + s) / (1 - s)) for s from 0 to 1/3, by its Taylor series.
-template <class V>
-RCNN_INLINE V log_of_ratio(V s) {
-  constexpr int kLastTerm = sizeof(Lane<V>) == 8 ? 16 : 6;  // even
-  // Even and odd terms are added apart, so that neither waits for the other.
-  const V square = s * s, fourth_power = square * square;
-  V even = log_coefficient<V>(kLastTerm), odd = log_coefficient<V>(kLastTerm - 1);
-  for (int term = kLastTerm - 2; term >= 0; term -= 2) {
-    even = quick_multiply_add(even, fourth_power, log_coefficient<V>(term));
-    if (term > 0) odd = quick_multiply_add(odd, fourth_power, log_coefficient<V>(term - 1));
-  }
-  return s * quick_multiply_add(odd, square, even);
-}
-
-// log |value|. Zero and subnormal numbers count as about the least normal one.
-template <class V>
-RCNN_INLINE V log_of_magnitude(V value) {
-  using T = Lane<V>;
-  using Integer = Lane<LaneBits<V>>;
-  constexpr int kBias = sizeof(T) == 8 ? 1023 : 127, kMantissaBits = sizeof(T) == 8 ? 52 : 23;
-  const LaneBits<V> bits = bit_cast<LaneBits<V>>(value);
-  const LaneBits<V> exponent = bits >> kMantissaBits & (2 * kBias + 1);
-  const LaneBits<V> fraction = bits & ((Integer{1} << kMantissaBits) - 1);
-  const V twos = bit_cast<V>(exponent + bit_cast<Integer>(kRounder<T>)) - (kRounder<T> + kBias);
-  const V mantissa = bit_cast<V>(fraction | bit_cast<Integer>(T(1)));
-  return twos * T(0.69314718055994530942) +
-         log_of_ratio((mantissa - 1) * quick_inverse(mantissa + 1));
-}
 
 // The odds of the side that a logit is not on: at most 1, so nothing overflows.
 template <class V>

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "geometry/box.h"
+#include "geometry/functions.h"
 #include "geometry/rotation.h"
 
 namespace rcnn {
@@ -32,6 +33,18 @@ struct SizedRotatedBox {
 };
 
 template <class V>
+struct Offset {
+  V x, y;
+};
+
+// Half the sides of the upright box around a turned one.
+template <class V>
+RCNN_INLINE Offset<V> upright_reach(V half_width, V half_height, const Rotation<V>& turn) {
+  const V sine = without_sign(turn.sine), cosine = without_sign(turn.cosine);
+  return {cosine * half_width + sine * half_height, sine * half_width + cosine * half_height};
+}
+
+template <class V>
 RCNN_INLINE SizedRotatedBox<V> sized(const RotatedBox<V>& box) {
   using T = Lane<V>;
   constexpr bool kDouble = sizeof(T) == 8;
@@ -39,9 +52,7 @@ RCNN_INLINE SizedRotatedBox<V> sized(const RotatedBox<V>& box) {
   constexpr T kRounding = T(4 * (kDouble ? DBL_EPSILON : FLT_EPSILON));
   const Rotation<V> turn = rotation_by(box.degrees);
   const V half_width = box.width / 2, half_height = box.height / 2, area = box.area();
-  const V sine = without_sign(turn.sine), cosine = without_sign(turn.cosine);
-  V reach_x = cosine * half_width + sine * half_height;
-  V reach_y = sine * half_width + cosine * half_height;
+  auto [reach_x, reach_y] = upright_reach(half_width, half_height, turn);
   reach_x += kRounding * (without_sign(box.x) + reach_x);
   reach_y += kRounding * (without_sign(box.y) + reach_y);
   const auto valid =
@@ -57,6 +68,12 @@ template <class V>
 struct FramedBox {
   V frame_x, frame_y;
   V x, y, half_width, half_height, sine, cosine;
+
+  // From the centre to the middle of an edge.
+  RCNN_INLINE Offset<V> to_right_edge() const { return {half_width * cosine, -half_width * sine}; }
+  RCNN_INLINE Offset<V> to_bottom_edge() const {
+    return {half_height * sine, half_height * cosine};
+  }
 };
 
 // The angle from `frame` to `box`. Where their edges are parallel its sine and cosine are made
@@ -89,9 +106,8 @@ RCNN_INLINE V intersection_at_most(const FramedBox<V>& box) {
     const V nested = quick_smaller(frame, reach);
     return quick_larger(quick_smaller(nested + nested, frame + reach - without_sign(centre)), V{});
   };
-  const V sine = without_sign(box.sine), cosine = without_sign(box.cosine);
-  return shared(box.frame_x, cosine * box.half_width + sine * box.half_height, box.x) *
-         shared(box.frame_y, sine * box.half_width + cosine * box.half_height, box.y);
+  const Offset<V> reach = upright_reach(box.half_width, box.half_height, {box.sine, box.cosine});
+  return shared(box.frame_x, reach.x, box.x) * shared(box.frame_y, reach.y, box.y);
 }
 
 template <class V>
@@ -116,11 +132,10 @@ RCNN_INLINE V clamped_area(const FramedBox<V>& box) {
     // A trapezium, and a triangle for each end that was clamped.
     return down * inside + (last_inside - first_inside) * rise * (first + last - inside);
   };
-  const V width_x = box.half_width * box.cosine, width_y = -box.half_width * box.sine;
-  const V height_x = box.half_height * box.sine, height_y = box.half_height * box.cosine;
+  const Offset<V> across = box.to_right_edge(), along = box.to_bottom_edge();
   // From the centre to the bottom right and the top right corners.
-  const V x1 = width_x + height_x, y1 = width_y + height_y;
-  const V x2 = width_x - height_x, y2 = width_y - height_y;
+  const V x1 = across.x + along.x, y1 = across.y + along.y;
+  const V x2 = across.x - along.x, y2 = across.y - along.y;
   const V top = edge(box.x - x1, box.y - y1, box.y + y2, -cotangent, -tangent);
   const V right = edge(box.x + x2, box.y + y2, box.y + y1, tangent, cotangent);
   const V bottom = edge(box.x + x1, box.y + y1, box.y - y2, -cotangent, -tangent);

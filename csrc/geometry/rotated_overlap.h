@@ -41,12 +41,11 @@ RCNN_INLINE RotatedBox<V> intersection_gradient(const SizedRotatedBox<V>& own,
     part.cut(box.y + y, inverse_step_y, box.frame_y);
     return part;
   };
-  const V width_x = box.half_width * box.cosine, width_y = -box.half_width * box.sine;
-  const V height_x = box.half_height * box.sine, height_y = box.half_height * box.cosine;
-  const EdgePart<V> top = edge(-height_x, -height_y, box.half_width, by_cosine, -by_sine);
-  const EdgePart<V> bottom = edge(height_x, height_y, box.half_width, by_cosine, -by_sine);
-  const EdgePart<V> left = edge(-width_x, -width_y, box.half_height, by_sine, by_cosine);
-  const EdgePart<V> right = edge(width_x, width_y, box.half_height, by_sine, by_cosine);
+  const Offset<V> across = box.to_right_edge(), along = box.to_bottom_edge();
+  const EdgePart<V> top = edge(-along.x, -along.y, box.half_width, by_cosine, -by_sine);
+  const EdgePart<V> bottom = edge(along.x, along.y, box.half_width, by_cosine, -by_sine);
+  const EdgePart<V> left = edge(-across.x, -across.y, box.half_height, by_sine, by_cosine);
+  const EdgePart<V> right = edge(across.x, across.y, box.half_height, by_sine, by_cosine);
 
   const V along_width = right.length() - left.length();
   const V along_height = bottom.length() - top.length();

@@ -2,6 +2,7 @@
 // vectors, and miss 0 at right angles.
 #pragma once
 
+#include "geometry/functions.h"
 #include "geometry/lanes.h"
 
 namespace rcnn {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "geometry/box_coding.h"
+#include "geometry/functions.h"
 #include "kernels/device.h"
 #include "kernels/dtype.h"
 

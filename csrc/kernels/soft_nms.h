@@ -1,6 +1,7 @@
 #pragma once
 
 #include "geometry/box.h"
+#include "geometry/functions.h"
 #include "geometry/ranking.h"
 #include "kernels/device.h"
 #include "kernels/dtype.h"

@@ -1,6 +1,6 @@
 """Registers the ops whose kernels are in csrc/, and calls each in the cheapest way that is right.
 
-An op's file reads in this order (roi_align.py is a short one to copy):
+An op's file reads in this order (roi_pool.py is a short one to copy):
 
     _scale = DifferentiableOp("scale(Tensor input, Tensor mask, float factor) -> Tensor")
     _scale_backward = BackwardOp("scale_backward(Tensor grad, Tensor mask, float factor) -> Tensor")

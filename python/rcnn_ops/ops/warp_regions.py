@@ -62,4 +62,5 @@ def warp_regions(
         distances = (torch.arange(size, device=boxes.device) + 0.5 - size / 2).abs()
         shown = distances <= (sides / squared * (size / 2 - context) + context)[..., None]
         crops = crops * (shown[:, None, 1, :, None] & shown[:, None, 0, None, :])
-    return crops if isinstance(fill, float) and fill == 0 else crops + colour
+    is_black = isinstance(fill, (int, float)) and fill == 0  # spares a pass over the crops
+    return crops if is_black else crops + colour
