@@ -10,23 +10,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from benchmarks.checks import assert_close
+
 Run = Callable[..., Any]
 
 
 class PeerError(Exception):
     """The peer cannot do a row, mostly for want of memory."""
-
-
-def assert_close(ours: Any, theirs: Any) -> None:
-    for a, b in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
-        scale = float(b.detach().abs().max()) if b.is_floating_point() and b.numel() else 0
-        torch.testing.assert_close(a, b, rtol=0, atol=1e-4 * scale)
-
-
-def assert_close_when_trimmed(ours: Any, theirs: Any) -> None:
-    """Ours are padded batches, then their counts; theirs are lists of one tensor per image."""
-    *padded, counts = ours
-    assert_close([[row[:n] for row, n in zip(one, counts, strict=True)] for one in padded], theirs)
 
 
 @dataclass

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 import rcnn_ops
-from benchmarks import harness, inputs, openmmlab_models, rotated_inputs
+from benchmarks import inputs, openmmlab_models, rotated_inputs
+from benchmarks.checks import assert_close
 
 Row = tuple[str, Callable[[], Any]]
 
@@ -82,7 +83,7 @@ def _compare(name: str, run: Callable[[], Any], rounds: int) -> str:
         with rcnn_ops.patch_mmcv():
             ours, seconds = _turn(run)
         our_times.append(seconds)
-        harness.assert_close(ours, theirs)
+        assert_close(ours, theirs)
     before, after = min(their_times) * 1000, min(our_times) * 1000
     return f"| {name} | {before:,.2f} | {after:,.2f} | {before / after:.1f}x |"
 

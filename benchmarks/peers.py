@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
-from benchmarks.harness import Run, assert_close
+from benchmarks.harness import Run
 
 CPU_ONLY = {"OpenVINO", "ONNX Runtime", "lsnms", "powerboxes"}
 
@@ -96,10 +95,6 @@ def powerboxes_iou(boxes1: Tensor, boxes2: Tensor) -> Any:
     return powerboxes.iou_distance(boxes1.numpy(), boxes2.numpy())
 
 
-def check_distance(iou: Tensor, distance: Any) -> None:
-    assert_close(iou, 1 - torch.from_numpy(distance).float())
-
-
 def _for_powerboxes(rotated_boxes: Tensor) -> Any:
     """It takes float64 alone, and its angles run clockwise."""
     converted = rotated_boxes.numpy().astype("float64")
@@ -119,11 +114,3 @@ def powerboxes_rotated_nms(boxes: Tensor, scores: Tensor, threshold: float) -> T
 
     kept = powerboxes.rotated_nms(_for_powerboxes(boxes), scores.double().numpy(), threshold, 0.0)
     return torch.from_numpy(kept.astype("int64"))
-
-
-def check_nearly_all(ours: Any, theirs: Any) -> None:
-    """For rotated boxes, of which every peer gets a few wrong in float32."""
-    for a, b in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
-        differs = (a - b).abs() > 1e-4 * b.abs().max()
-        assert a.isfinite().all()
-        assert differs.float().mean() <= 1e-3, f"{int(differs.sum())} of {a.numel()} differ"

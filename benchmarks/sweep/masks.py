@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 import rcnn_ops
+from benchmarks.checks import roughly_close
 from benchmarks.harness import Case
-from benchmarks.sweep import DTYPES, op_case, roughly_close
+from benchmarks.sweep import DTYPES, op_case
 from benchmarks.workloads import masks as usual
 
 _MASKS: dict[str, Callable[[], tuple[Tensor]]] = {

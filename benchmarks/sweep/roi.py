@@ -5,11 +5,11 @@ from typing import Any
 import torch
 import torchvision
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from benchmarks import inputs
+from benchmarks.checks import assert_close, roughly_close
 from benchmarks.harness import Case
-from benchmarks.sweep import DTYPES, op_case, roughly_close
+from benchmarks.sweep import DTYPES, op_case
 from benchmarks.workloads.roi_align_rotated import PEER_NAME, turn_at_random, with_grid_sample
 from rcnn_ops.ops.boxes import at_least_float32
 
@@ -35,8 +35,7 @@ def _rotated_inputs(make: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
 
 def _close_despite_rounded_places(ours: Any, theirs: Any) -> None:
     """The two place a sample by different formulas, and at 2,000 px floats are 1e-4 px apart."""
-    for a, b in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
-        torch.testing.assert_close(a, b, rtol=0, atol=1e-3 * float(b.abs().max()))
+    assert_close(ours, theirs, share=1e-3)
 
 
 def _case(op: str, label: str, make: Callable[[], tuple[Any, ...]], backward: bool) -> Case:

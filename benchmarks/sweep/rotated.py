@@ -1,4 +1,4 @@
-"""Rotated boxes, checked against the reference. No peer does these on every device."""
+"""Rotated boxes, for which no peer runs on every device."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 import rcnn_ops
-from benchmarks import inputs, peers, rotated_inputs
-from benchmarks.harness import Case, assert_close
-from benchmarks.sweep import op_case, roughly_close
+from benchmarks import inputs, rotated_inputs
+from benchmarks.checks import assert_close, check_nearly_all, roughly_close
+from benchmarks.harness import Case
+from benchmarks.sweep import op_case
 from rcnn_ops import reference
 
 
@@ -28,7 +29,7 @@ def _candidates(layout: str, count: int) -> tuple[Tensor, Tensor, float]:
 
 def _case(op: str, size: str, make: Any, **options: Any) -> Case:
     ours, peer = (partial(getattr(package, op), fmt="cxcywhr") for package in (rcnn_ops, reference))
-    options = {"ours": ours, "peer": peer, "check": peers.check_nearly_all} | options
+    options = {"ours": ours, "peer": peer, "check": check_nearly_all} | options
     return op_case(f"{op}, rotated, {size}", op, make, peer_name=None, **options)
 
 

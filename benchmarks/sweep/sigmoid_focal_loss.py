@@ -5,8 +5,9 @@ import torch
 import torchvision
 
 import rcnn_ops
+from benchmarks.checks import roughly_close
 from benchmarks.harness import Case, both_passes
-from benchmarks.sweep import DTYPES, op_case, roughly_close
+from benchmarks.sweep import DTYPES, op_case
 from benchmarks.workloads.sigmoid_focal_loss import class_inputs, one_hot_inputs, peer_from_classes
 
 

@@ -4,8 +4,9 @@ from functools import partial
 import torch
 
 import rcnn_ops
+from benchmarks.checks import roughly_close
 from benchmarks.harness import Case, both_passes
-from benchmarks.sweep import DTYPES, op_case, roughly_close
+from benchmarks.sweep import DTYPES, op_case
 
 
 def cases() -> Iterator[Case]:

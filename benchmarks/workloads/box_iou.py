@@ -6,6 +6,7 @@ from torch import Tensor
 
 import rcnn_ops
 from benchmarks import inputs, peers
+from benchmarks.checks import check_distance
 from benchmarks.harness import Case, both_passes
 from rcnn_ops import reference
 
@@ -51,7 +52,7 @@ def cases() -> Iterator[Case]:
         partial(_boxes, 2000, 50),
         ours,
         peers.powerboxes_iou,
-        check=peers.check_distance,
+        check=check_distance,
         peer_name="powerboxes",
     )
     yield Case(

@@ -8,7 +8,8 @@ from torchvision.models.detection import rpn
 
 import rcnn_ops
 from benchmarks import inputs
-from benchmarks.harness import Case, assert_close_when_trimmed, size_in_bytes
+from benchmarks.checks import assert_close_when_trimmed
+from benchmarks.harness import Case, size_in_bytes
 
 
 def _inputs(images: int, levels: slice) -> tuple[Any, ...]:

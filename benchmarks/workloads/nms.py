@@ -8,7 +8,8 @@ from torch import Tensor
 
 import rcnn_ops
 from benchmarks import inputs, peers
-from benchmarks.harness import Case, assert_close_when_trimmed
+from benchmarks.checks import assert_close_when_trimmed
+from benchmarks.harness import Case
 
 
 def _candidates(count: int, threshold: float) -> tuple[Any, ...]:
@@ -50,7 +51,7 @@ def cases() -> Iterator[Case]:
     name = "Padded NMS, 8 x 8,400 boxes, 80 groups"
     yield Case(name, partial(_batch, 8, 8400), _padded, _one_by_one, assert_close_when_trimmed)
 
-    for count, threshold in ((1000, 0.5), (6000, 0.7), (12_000, 0.7)):
+    for count, threshold in ((300, 0.5), (1000, 0.5), (1400, 0.6), (6000, 0.7), (20_000, 0.5)):
         make = partial(_candidates, count, threshold)
         yield Case(
             f"NMS, {count:,} boxes", make, rcnn_ops.nms, peers.openvino_nms, peer_name="OpenVINO"

@@ -12,7 +12,8 @@ from torchvision.models.detection.ssd import SSD
 
 import rcnn_ops
 from benchmarks import inputs
-from benchmarks.harness import Case, assert_close_when_trimmed, size_in_bytes
+from benchmarks.checks import assert_close_when_trimmed
+from benchmarks.harness import Case, size_in_bytes
 
 _CELLS = [
     -(-inputs.HEIGHT // stride) * -(-inputs.WIDTH // stride) for stride in (8, 16, 32, 64, 128)

@@ -10,17 +10,15 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import rcnn_ops
 from benchmarks import inputs, peers
+from benchmarks.checks import assert_close
 from benchmarks.harness import Case, Run
 
 
-def _inputs(ratio: int, layout: torch.memory_format = torch.contiguous_format) -> tuple[Any, ...]:
+def _inputs(
+    ratio: int, layout: torch.memory_format = torch.contiguous_format, count: int = 1000
+) -> tuple[Any, ...]:
     features = torch.randn(1, 256, 100, 168).contiguous(memory_format=layout)
-    return features, inputs.rois(1000), 7, 1 / 8, ratio
-
-
-def _assert_close_in_float16(ours: Any, theirs: Any) -> None:
-    for a, b in zip(tree_leaves(ours), tree_leaves(theirs), strict=True):
-        torch.testing.assert_close(a, b, rtol=0, atol=2e-3 * float(b.abs().max()))
+    return features, inputs.rois(count), 7, 1 / 8, ratio
 
 
 def _under_autocast(pool: Run, features: Tensor | list[Tensor], *rest: Any) -> Tensor:
@@ -47,7 +45,7 @@ def in_mixed_precision(case: Case) -> Iterator[Case]:
         make_inputs,
         partial(_under_autocast, case.ours),
         partial(_under_autocast, case.peer),
-        check=_assert_close_in_float16,
+        check=partial(assert_close, share=2e-3),
     )
     yield forward
     yield replace(forward, name=f"{forward.name}, backward", backward=True)
@@ -63,10 +61,11 @@ def cases() -> Iterator[Case]:
     yield Case(f"{name}, channels-last", partial(_inputs, 2, torch.channels_last), *both)
     yield Case(f"{name}, adaptive sampling", partial(_inputs, -1), *both)
     yield from in_mixed_precision(forward)
-    yield Case(
-        name,
-        partial(_inputs, 2),
-        rcnn_ops.roi_align,
-        peers.onnxruntime_roi_align,
-        peer_name="ONNX Runtime",
-    )
+    for count in (512, 1000):  # outputs on either side of what malloc reuses
+        yield Case(
+            f"RoIAlign, {count:,} RoIs on 256 x 100 x 168",
+            partial(_inputs, 2, count=count),
+            rcnn_ops.roi_align,
+            peers.onnxruntime_roi_align,
+            peer_name="ONNX Runtime",
+        )

@@ -7,15 +7,14 @@ from torch import Tensor
 from torch.nn import functional
 
 import rcnn_ops
-from benchmarks import inputs
+from benchmarks import inputs, rotated_inputs
 from benchmarks.harness import Case
 
 PEER_NAME = "grid_sample"
 
 
 def turn_at_random(rois: Tensor) -> Tensor:
-    index, low, high = rois.split([1, 2, 2], 1)
-    return torch.cat([index, (low + high) / 2, high - low, torch.rand_like(index) * 180 - 90], 1)
+    return torch.cat([rois[:, :1], rotated_inputs.turned(rois[:, 1:])], 1)
 
 
 def with_grid_sample(features: Tensor, rois: Tensor, size: int, scale: float, ratio: int) -> Tensor:

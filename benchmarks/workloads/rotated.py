@@ -9,6 +9,7 @@ from torch import Tensor
 
 import rcnn_ops
 from benchmarks import inputs, peers, rotated_inputs
+from benchmarks.checks import check_nearly_all
 from benchmarks.harness import Case, both_passes
 from rcnn_ops import reference
 
@@ -37,15 +38,13 @@ def cases() -> Iterator[Case]:
         peer = partial(torchvision.ops.box_iou, fmt="cxcywhr")
         for rows, columns in ((30, 30), (2000, 200)):
             name = f"Rotated IoU, {rows:,} x {columns}"
-            yield Case(name, partial(_boxes, rows, columns), _iou, peer, peers.check_nearly_all)
+            yield Case(name, partial(_boxes, rows, columns), _iou, peer, check_nearly_all)
     yield Case(
         "Rotated IoU, 2,000 x 200",
         partial(_boxes, 2000, 200),
         _iou,
         peers.powerboxes_rotated_iou,
-        check=lambda iou, distance: peers.check_nearly_all(
-            iou, 1 - torch.from_numpy(distance).float()
-        ),
+        check=lambda iou, distance: check_nearly_all(iou, 1 - torch.from_numpy(distance).float()),
         peer_name="powerboxes",
     )
     compiled = peers.compiled(partial(reference.box_iou, fmt="cxcywhr"))
@@ -57,7 +56,7 @@ def cases() -> Iterator[Case]:
         lambda: rotated_inputs.clustered(400_000, 1).chunk(2),
         partial(both_passes, _loss),
         partial(both_passes, peers.compiled(_plain_loss)),
-        check=peers.check_nearly_all,
+        check=check_nearly_all,
         peer_name="torch.compile",
     )
     for count in (2000, 10_000):
