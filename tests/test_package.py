@@ -91,11 +91,12 @@ print(peak() - before)
     assert float(python("-c", script).stdout) < output_mb + 40
 
 
-def test_pooling_a_large_map_of_few_channels_needs_at_most_twice_its_memory():
-    script = """
+@pytest.mark.parametrize("channels", [4, 5])
+def test_pooling_a_large_map_of_few_channels_needs_at_most_twice_its_memory(channels):
+    script = f"""
 import re, torch, rcnn_ops
 peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
-maps, rois = torch.rand(1, 4, 2000, 2000), torch.tensor([[0.0, 0, 0, 1999, 1999]] * 3)
+maps, rois = torch.rand(1, {channels}, 2000, 2000), torch.tensor([[0.0, 0, 0, 1999, 1999]] * 5)
 before = peak()
 pooled = rcnn_ops.roi_pool(maps, rois, 8)
 print((peak() - before) / maps.nbytes)

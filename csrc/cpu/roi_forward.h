@@ -97,7 +97,7 @@ class RoiForward {
     // A slab of a few channels is mostly padding, which only a small map can afford.
     const int64_t slab_bytes = map.pixels() * (p_.channels > L ? kSlab : L) * sizeof(T);
     const int64_t map_bytes = map.pixels() * p_.channels * sizeof(S);
-    if (slab_bytes > larger(2 * map_bytes, kAffordableSlabBytes)) return false;
+    if (slab_bytes >= larger(2 * map_bytes, kAffordableSlabBytes)) return false;
     return plan_.planes[plane].reads * smaller<int64_t>(p_.channels, L) > 8.0 * map.pixels();
   }
 
@@ -109,8 +109,10 @@ class RoiForward {
       reads += plan_.planes[plane].reads;
       pixels += view_plane<const S>(p_, plane, 0).pixels();
     }
-    const int64_t wanted = larger<int64_t>(thread_count() / (planes.size() * slabs), 1);
-    return int64_t(clamp_index(reads / (2 * pixels), 1.0, double(wanted)));
+    const double wanted = 1.0 * thread_count() / (planes.size() * slabs);
+    const double packed_bytes = pixels * ceil_div(p_.channels, L) * sizeof(V);
+    const double affordable = smaller(reads / (2 * pixels), kAffordableSlabBytes / packed_bytes);
+    return int64_t(larger(smaller(wanted, affordable), 1.0));
   }
 
   template <int N>

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rcnn_ops
-from benchmarks.harness import assert_close_when_trimmed
+from benchmarks.checks import assert_close_when_trimmed
 from benchmarks.workloads.postprocess_one_stage import FCOS_HEAD, RETINANET, SSDLITE
 from rcnn_ops import reference
 from support import FLOATS, INF, NAN, SEEDS, assert_close, boxes, misaligned, spoil, strided
