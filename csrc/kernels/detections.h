@@ -55,10 +55,14 @@ struct CandidateList {
   RCNN_INLINE void skip(int64_t image, int64_t slot) const { eligible[image * count + slot] = 0; }
 };
 
+// Sources are padded with -1, and groups with 0.
+enum class Reported { kSources, kGroups };
+
 struct GatherParams {
   CandidateList list;
   int64_t max_output;
-  int64_t* kept;  // [batch, max_output], padded with -1; slots go in, and their sources come out
+  int64_t* kept;  // [batch, max_output]: slots go in, padded with -1, and `reported` comes out
+  Reported reported;
   bool scores_are_logits;
   void* boxes;   // [batch, max_output, 4], padded with 0
   void* scores;  // [batch, max_output], padded with 0
@@ -71,8 +75,10 @@ struct GatherParams {
       const int64_t from = at / max_output * list.count + kept[at];
       box = static_cast<const Box<T>*>(list.boxes)[from];
       score = static_cast<const T*>(list.scores)[from];
-      kept[at] = list.sources[from];
+      kept[at] = reported == Reported::kGroups ? list.groups[from] : list.sources[from];
       if (scores_are_logits) score = sigmoid(score);
+    } else if (reported == Reported::kGroups) {
+      kept[at] = 0;
     }
     static_cast<Box<T>*>(boxes)[at] = box;
     static_cast<T*>(scores)[at] = score;

@@ -12,6 +12,7 @@ struct StageOptions {
   double min_size, nms_threshold;
   int64_t max_output;
   bool scores_are_logits;
+  Reported reported;
   RankedGroups ranked_groups = {};
 };
 
@@ -28,7 +29,7 @@ inline Tensor dense_on_host(const Tensor& tensor, ScalarType type) {
   return torch::stable::copy_(copy, tensor);
 }
 
-// Boxes, scores, their sources, and counts.
+// Boxes, scores, their sources or groups, and counts.
 using Detections = std::tuple<Tensor, Tensor, Tensor, Tensor>;
 
 // `fill(list)` writes the `count` candidates of each image.
@@ -41,7 +42,8 @@ Detections run_stage(Workspace& workspace, const Tensor& image_sizes, int64_t co
   const Tensor kept = workspace.empty({batch, most}, ScalarType::Long);
   if (total == 0 || most == 0) {
     return {workspace.zeros({batch, most, 4}, type), workspace.zeros({batch, most}, type),
-            torch::stable::fill_(kept, -1), workspace.zeros({batch}, ScalarType::Long)};
+            torch::stable::fill_(kept, options.reported == Reported::kGroups ? 0 : -1),
+            workspace.zeros({batch}, ScalarType::Long)};
   }
 
   const Tensor sizes =
@@ -73,8 +75,8 @@ Detections run_stage(Workspace& workspace, const Tensor& image_sizes, int64_t co
       workspace);
   const Tensor boxes = workspace.empty({batch, most, 4}, type);
   const Tensor scores = workspace.empty({batch, most}, type);
-  gather_detections({list, most, output_data<int64_t>(kept), options.scores_are_logits,
-                     output_data(boxes), output_data(scores)},
+  gather_detections({list, most, output_data<int64_t>(kept), options.reported,
+                     options.scores_are_logits, output_data(boxes), output_data(scores)},
                     workspace);
   return {boxes, scores, kept, counts};
 }

@@ -40,8 +40,12 @@ std::tuple<Tensor, Tensor, Tensor> generate_proposals(
   check_at_least("pre_nms_top_n", pre_nms_top_n, 0);
   check_at_least("post_nms_top_n", post_nms_top_n, 0);
   check_not_nan("score_threshold", score_threshold);
-  StageOptions options = {box_coding(weights, max_log_scale), min_size, nms_threshold,
-                          post_nms_top_n, true};
+  StageOptions options = {box_coding(weights, max_log_scale),
+                          min_size,
+                          nms_threshold,
+                          post_nms_top_n,
+                          true,
+                          Reported::kSources};
   const ScalarType type = computing_type(objectness[0].scalar_type(), deltas[0].scalar_type());
   Workspace workspace(objectness[0]);
 

@@ -6,10 +6,10 @@
 namespace rcnn::ops {
 namespace {
 
-Detections postprocess_detections(Tensor scores, Tensor deltas, Tensor proposals,
-                                  Tensor image_sizes, double score_threshold, double nms_threshold,
-                                  int64_t max_detections, double min_size,
-                                  std::vector<double> weights, double max_log_scale) {
+template <Reported What>
+Detections postprocess(Tensor scores, Tensor deltas, Tensor proposals, Tensor image_sizes,
+                       double score_threshold, double nms_threshold, int64_t max_detections,
+                       double min_size, std::vector<double> weights, double max_log_scale) {
   const Arguments arguments("scores", scores);
   arguments.check("scores", scores, Numbers::kFloating, {kAny, kAny, kAny});
   const int64_t batch = scores.size(0), rois = scores.size(1), classes = scores.size(2);
@@ -20,8 +20,8 @@ Detections postprocess_detections(Tensor scores, Tensor deltas, Tensor proposals
   check_image_sizes(arguments, image_sizes, batch);
   check_not_nan("score_threshold", score_threshold);
   check_at_least("max_detections", max_detections, 0);
-  const StageOptions options = {box_coding(weights, max_log_scale), min_size, nms_threshold,
-                                max_detections, false};
+  const StageOptions options = {
+      box_coding(weights, max_log_scale), min_size, nms_threshold, max_detections, false, What};
   const ScalarType type = computing_type(computing_type(scores.scalar_type(), deltas.scalar_type()),
                                          proposals.scalar_type());
   RCNN_CHECK(1.0 * rois * classes <= kMaxCandidates, "scores has shape ", scores.sizes(),
@@ -48,7 +48,11 @@ Detections postprocess_detections(Tensor scores, Tensor deltas, Tensor proposals
                    });
 }
 
+constexpr auto& postprocess_detections = postprocess<Reported::kSources>;
+constexpr auto& postprocess_detections_to_labels = postprocess<Reported::kGroups>;
+
 RCNN_REGISTER(postprocess_detections);
+RCNN_REGISTER(postprocess_detections_to_labels);
 
 }  // namespace
 }  // namespace rcnn::ops

@@ -74,8 +74,9 @@ Detections postprocess_one_stage(std::vector<Tensor> scores, std::vector<Tensor>
   p.scoring = scores_are_softmax ? Scoring::kProbabilities
               : has_centerness   ? Scoring::kLogitsWithCenterness
                                  : Scoring::kLogits;
-  const StageOptions options = {box_coding(weights, max_log_scale), -INFINITY, nms_threshold,
-                                max_detections, p.scoring == Scoring::kLogits};
+  const StageOptions options = {
+      box_coding(weights, max_log_scale), -INFINITY,        nms_threshold, max_detections,
+      p.scoring == Scoring::kLogits,      Reported::kGroups};
   const ScalarType deltas_type = head.deltas[0].scalar_type();
   ScalarType scores_type = head.scores[0].scalar_type();
   const ScalarType type = computing_type(scores_type, deltas_type);

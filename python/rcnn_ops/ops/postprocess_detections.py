@@ -7,19 +7,30 @@ import torch
 from torch import Tensor
 
 from rcnn_ops.ops import _image_sizes
-from rcnn_ops.ops._define import DifferentiableOp, Gradients, computing_dtype, result_type
+from rcnn_ops.ops._define import (
+    DifferentiableOp,
+    Gradients,
+    Op,
+    computing_dtype,
+    may_be_differentiated,
+    result_type,
+)
 from rcnn_ops.ops.decode_boxes import MAX_LOG_SCALE, decode_backward_op, decode_boxes
 
 HEAD_WEIGHTS = (10.0, 10.0, 5.0, 5.0)
 
-# Gives boxes, scores, pairs and counts. A pair is `RoI * classes + class`, or -1 for padding.
-_postprocess = DifferentiableOp(
-    "postprocess_detections(Tensor scores, Tensor deltas, Tensor proposals, Tensor image_sizes,"
+_SIGNATURE = (
+    "(Tensor scores, Tensor deltas, Tensor proposals, Tensor image_sizes,"
     " float score_threshold, float nms_threshold, int max_detections, float min_size,"
     " float[] weights, float max_log_scale) -> (Tensor, Tensor, Tensor, Tensor)"
 )
+# Gives boxes, scores, pairs and counts. A pair is `RoI * classes + class`, or -1 for padding.
+_postprocess = DifferentiableOp(f"postprocess_detections{_SIGNATURE}")
+# Only the gradient needs the pairs. Labels in their place save two torch ops, a fifth of a call.
+_postprocess_to_labels = Op(f"postprocess_detections_to_labels{_SIGNATURE}")
 
 
+@_postprocess_to_labels.fake
 @_postprocess.fake
 def _fake(
     scores: Tensor,
@@ -155,7 +166,7 @@ def postprocess_detections(
         >>> found.labels[0, : found.counts[0]], found.scores[0, : found.counts[0]]
         (tensor([1, 2]), tensor([0.9000, 0.3000]))
     """
-    boxes, kept_scores, pairs, counts = _postprocess(
+    arguments = (
         scores,
         deltas,
         proposals,
@@ -167,5 +178,8 @@ def postprocess_detections(
         weights,
         max_log_scale,
     )
+    if not may_be_differentiated(scores, deltas, proposals):
+        return Detections(*_postprocess_to_labels(*arguments))
+    boxes, kept_scores, pairs, counts = _postprocess(*arguments)
     labels = pairs.clamp(min=0) % max(scores.shape[2], 1)
     return Detections(boxes, kept_scores, labels, counts)

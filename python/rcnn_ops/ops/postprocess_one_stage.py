@@ -10,7 +10,7 @@ from rcnn_ops.ops._define import OpLackingGradient, computing_dtype
 from rcnn_ops.ops.decode_boxes import MAX_LOG_SCALE, UNIT_WEIGHTS
 from rcnn_ops.ops.postprocess_detections import Detections
 
-# Gives boxes, scores, labels and counts. Padding has the label -1. `centerness` may be empty.
+# Gives boxes, scores, labels and counts. `centerness` may be empty.
 _postprocess = OpLackingGradient(
     "postprocess_one_stage(Tensor[] scores, Tensor[] centerness, Tensor[] deltas, Tensor[] anchors,"
     " Tensor image_sizes, bool scores_are_softmax, bool deltas_are_distances,"
@@ -121,4 +121,4 @@ def postprocess_one_stage(
         weights,
         max_log_scale,
     )
-    return Detections(boxes, kept_scores, labels.clamp(min=0), counts)
+    return Detections(boxes, kept_scores, labels, counts)
