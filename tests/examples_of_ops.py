@@ -121,6 +121,9 @@ def make_examples(scale=1):
         "postprocess_detections": Example(
             partial(rcnn_ops.postprocess_detections, image_sizes=[(90, 90)] * 2), head, 3
         ),
+        "postprocess_detections_to_labels": Example(
+            partial(rcnn_ops.postprocess_detections, image_sizes=[(90, 90)] * 2), head
+        ),
         "postprocess_one_stage": Example(
             partial(rcnn_ops.postprocess_one_stage, image_sizes=[(90, 90)] * 2),
             (head[0], torch.randn(2, n, 4), a),
