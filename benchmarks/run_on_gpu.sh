@@ -58,7 +58,9 @@ sweep() {
   step launches 70 python3 -m benchmarks --device cuda --launches --out "$out"
 }
 
+# CUDA images lag behind our Python, and 3.12 will do here.
 step build 160 python3 -m pip install --no-index --no-deps --no-build-isolation --upgrade \
+  --ignore-requires-python \
   --target "$PYTHONPATH" -C build-dir=build/gpu/cmake . || exit
 python3 -m rcnn_ops info | tee -a "$out/steps.txt"
 grep -qF "cuda (loaded)" "$out/steps.txt" || exit

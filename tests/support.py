@@ -2,12 +2,17 @@
 
 import math
 
+import pytest
 import torch
 from hypothesis import strategies as st
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 SEEDS = st.integers(0, 2**31)
 NAN, INF = math.nan, math.inf
+
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="this torch has no TorchScript"
+)
 
 
 def boxes(*shape, extent=100.0, size=40.0, dtype=torch.float32):

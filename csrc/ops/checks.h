@@ -7,10 +7,11 @@
 #include "ops/tensor.h"
 
 // Bad tensors reach Python as RuntimeError, as from torch's own ops; bad options as ValueError.
+// Newer torch drops that type, and python/rcnn_ops/ops/_kernel_errors.py restores it by the words.
 #define RCNN_CHECK(condition, ...) \
   if (!(condition)) ::rcnn::fail<std::runtime_error>(__VA_ARGS__)
 #define RCNN_CHECK_OPTION(condition, ...) \
-  if (!(condition)) ::rcnn::fail<std::invalid_argument>(__VA_ARGS__)
+  if (!(condition)) ::rcnn::fail<std::invalid_argument>("Bad option: ", __VA_ARGS__)
 
 namespace rcnn {
 

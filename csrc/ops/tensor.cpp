@@ -25,7 +25,7 @@ int32_t shim_dtype(ScalarType type) {
 }
 
 // The stable ABI drops torch's own error. Code that retries with a smaller batch looks for torch's
-// words, and python/rcnn_ops/ops/_out_of_memory.py reads these to raise torch's type.
+// words, and python/rcnn_ops/ops/_kernel_errors.py reads these to raise torch's type.
 [[noreturn]] void fail_to_allocate(int32_t device_type, int32_t device_index, Sizes sizes,
                                    ScalarType type) {
   int64_t bytes = int64_t(aoti_torch_dtype_element_size(shim_dtype(type)));

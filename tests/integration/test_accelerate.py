@@ -56,8 +56,13 @@ def test_the_fused_ops_are_the_ones_called():
     called = ops_called(losses_and_gradients, model, images, targets) | ops_called(
         detections, model, images
     )
-    fused = "generate_proposals match_boxes multiscale_roi_align_backward postprocess_detections"
-    assert {f"rcnn_ops::{op}" for op in fused.split()} <= called
+    fused = (
+        "generate_proposals",
+        "match_boxes",
+        "multiscale_roi_align_backward",
+        "postprocess_detections_to_labels",
+    )
+    assert {f"rcnn_ops::{op}" for op in fused} <= called
     assert not any(op.startswith("torchvision::") for op in called)
 
 

@@ -9,7 +9,7 @@ from torchvision.models import detection
 from accelerated import accelerated_copy, every_kind, make_model, with_masks_too
 from detectors import make_batch, make_detector
 from examples_of_ops import Wrapper
-from support import assert_same
+from support import assert_same, needs_torchscript
 
 
 @pytest.mark.parametrize("how", ["export", "compile"])
@@ -52,6 +52,7 @@ def assert_same_onnx_and_trace(original, image, other_image):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["FasterRCNN", "MaskRCNN"])
+@needs_torchscript
 def test_an_rcnn_traces_and_exports_to_onnx_as_before(kind):
     assert_same_onnx_and_trace(make_detector(kind), *make_batch()[0][:2])
 
@@ -59,6 +60,7 @@ def test_an_rcnn_traces_and_exports_to_onnx_as_before(kind):
 @pytest.mark.filterwarnings("ignore")
 @every_kind
 @torch.no_grad()  # with a gradient, torchvision's code would run anyway
+@needs_torchscript
 def test_one_stage_traces_and_exports_to_onnx_as_before(kind):
     original, image = make_model(kind), make_batch()[0][0]
     assert_same_onnx_and_trace(original, image, image.flip(1))
@@ -66,6 +68,7 @@ def test_one_stage_traces_and_exports_to_onnx_as_before(kind):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["FasterRCNN", "RetinaNet", "FCOS", "SSD"])
+@needs_torchscript
 def test_scripts_as_before(kind):
     backbone = torch.nn.Conv2d(3, 8, 8, 8)
     backbone.out_channels = 8

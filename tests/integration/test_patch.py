@@ -15,7 +15,7 @@ from detectors import detections, losses_and_gradients, make_batch, make_detecto
 from examples_of_ops import Wrapper
 from native_builds import run
 from rcnn_ops.integration import served_by_patch
-from support import NAN, assert_close, boxes, channels_last, rois, with_gradients
+from support import NAN, assert_close, boxes, channels_last, needs_torchscript, rois, with_gradients
 
 
 def our_ops(function, *arguments):
@@ -189,7 +189,14 @@ CONVERTERS = {
 }
 
 
-@pytest.mark.parametrize("name", CONVERTERS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "compile",
+        "export",
+        *(pytest.param(name, marks=needs_torchscript) for name in ("script", "trace")),
+    ],
+)
 @pytest.mark.parametrize("first", ["before the patch", "under the patch"])
 def test_converts_before_under_and_after_the_patch(name, first):
     torch.compiler.reset()

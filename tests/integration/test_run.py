@@ -122,7 +122,7 @@ def test_calls_are_counted_in_all_workers_and_in_compiled_code(run):
         assert torch.get_num_threads() == 1
         assert type(torchvision.__loader__) is type(torch.__loader__)
         work(0)
-        for method, calls in ("fork", 10), ("spawn", 100):
+        for method, calls in ("fork", 10), ("spawn", 100), ("forkserver", 200):
             with multiprocessing.get_context(method).Pool(1) as pool:  # which kills its worker
                 pool.map(work, range(calls))
         torchvision.ops.nms(torch.ones(1, 4), torch.ones(1), -1.0)
@@ -133,7 +133,7 @@ def test_calls_are_counted_in_all_workers_and_in_compiled_code(run):
         assert compiled(boxes, boxes) == 1
     """
     result = run("workers.py", workers=program)
-    assert counts(result, "torchvision::nms") == [(111, 1, 0)]
+    assert counts(result, "torchvision::nms") == [(311, 1, 0)]
     assert counts(result, "torchvision.ops.box_iou") == [(1, 1, 0)]
 
 

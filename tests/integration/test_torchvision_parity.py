@@ -8,7 +8,7 @@ import torchvision
 from torchvision.models.detection import _utils, anchor_utils, image_list
 
 import rcnn_ops
-from support import assert_close, assert_same, boxes, rois, with_gradients
+from support import assert_close, assert_same, boxes, needs_torchscript, rois, with_gradients
 
 OVERLAPS = [f"{kind}box_iou" for kind in ("", "generalized_", "distance_", "complete_")]
 LOSSES = [f"{name}_loss" for name in OVERLAPS[1:]]
@@ -40,6 +40,7 @@ def test_values(backend, name):
 
 
 @pytest.mark.parametrize("name", calls())
+@needs_torchscript
 def test_scripts(name):
     arguments, function = calls()[name], getattr(rcnn_ops, name)
     assert_same(torch.jit.script(function)(*arguments), function(*arguments))
@@ -85,23 +86,26 @@ def test_roi_gradients(backend, name, options):
         ("MultiScaleRoIAlign", (["a", "b"], 3, 2)),
     ],
 )
-def test_modules_match_and_script(name, options):
+@pytest.mark.parametrize("scripted", [False, pytest.param(True, marks=needs_torchscript)])
+def test_modules_match(name, options, scripted):
     features = torch.randn(2, 3, 40, 40, requires_grad=True)
     arguments = features, [boxes(9, size=300), boxes(5, size=300)]
     if name == "MultiScaleRoIAlign":
         arguments = {"a": features, "b": features[..., ::2, ::2]}, arguments[1], [(300, 320)] * 2
     ours, theirs = (getattr(module, name)(*options) for module in (rcnn_ops, torchvision.ops))
-    outputs = [module(*arguments) for module in (theirs, ours, torch.jit.script(ours))]
+    outputs = [
+        module(*arguments) for module in (theirs, torch.jit.script(ours) if scripted else ours)
+    ]
     results = [(x, *torch.autograd.grad(x.sum(), features, retain_graph=True)) for x in outputs]
     assert_close(results[1], results[0])
-    assert_close(results[2], results[0])
 
 
-def test_fx_and_jit_tracing():
+@pytest.mark.parametrize("by_jit", [False, pytest.param(True, marks=needs_torchscript)])
+def test_modules_trace(by_jit):
     arguments = torch.randn(1, 2, 9, 9), rois(4, 1, 9, 9)
     for module in (rcnn_ops.RoIAlign(2, 1.0, 2), rcnn_ops.RoIPool(2, 1.0)):
-        assert_same(torch.fx.symbolic_trace(module)(*arguments), module(*arguments))
-        assert_same(torch.jit.trace(module, arguments)(*arguments), module(*arguments))
+        traced = torch.jit.trace(module, arguments) if by_jit else torch.fx.symbolic_trace(module)
+        assert_same(traced(*arguments), module(*arguments))
 
 
 def test_targets():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import rcnn_ops
 from rcnn_ops import reference
-from support import FLOATS, NAN, SEEDS, assert_same, misaligned, spoil, strided
+from support import FLOATS, NAN, SEEDS, assert_same, misaligned, needs_torchscript, spoil, strided
 
 SIDES = st.sampled_from([1, 2, 15, 31, 32, 33, 63, 64, 65, 100, 129, 300])
 
@@ -166,6 +166,7 @@ def test_real_masks(backend, shared_data):
         assert_same(backend(rcnn_ops.mask_iou, masks, moved), torch.from_numpy(ious).float())
 
 
+@needs_torchscript
 def test_boxes_script():
     masks = blobs(3, 9, 9)
     assert_same(torch.jit.script(rcnn_ops.masks_to_boxes)(masks), reference.masks_to_boxes(masks))

@@ -10,7 +10,17 @@ from hypothesis import strategies as st
 import rcnn_ops
 from benchmarks.workloads.roi_align_rotated import with_grid_sample
 from roi_support import LAYOUTS, compare, rotated
-from support import INF, NAN, SEEDS, assert_close, assert_same, rois, spoil, with_gradients
+from support import (
+    INF,
+    NAN,
+    SEEDS,
+    assert_close,
+    assert_same,
+    needs_torchscript,
+    rois,
+    spoil,
+    with_gradients,
+)
 
 
 def both_passes(backend, op, features, regions, *options):
@@ -73,14 +83,15 @@ def test_matches_reference(backend, seed, channels, sides, size, ratio, aligned,
     compare(backend, "roi_align_rotated", features, regions, size, 1.0, ratio, aligned)
 
 
-def test_lists_and_modules(backend):
+@pytest.mark.parametrize("scripted", [False, pytest.param(True, marks=needs_torchscript)])
+def test_lists_and_modules(backend, scripted):
     features, regions = torch.randn(3, 2, 8, 8), rotated(rois(6, 1, 8, 8))
     regions[4:, 0] = 2
     per_image = [regions[:4, 1:], regions[:0, 1:], regions[4:, 1:]]
     expected = rcnn_ops.reference.roi_align_rotated(features, regions, (3, 3), 0.5)
     module = rcnn_ops.RoIAlignRotated(3, 0.5)
+    module = torch.jit.script(module) if scripted else module
     assert_close(backend(module, features, per_image), expected)
-    assert_close(backend(torch.jit.script(module), features, per_image), expected)
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])

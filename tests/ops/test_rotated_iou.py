@@ -17,6 +17,7 @@ from support import (
     assert_same,
     boxes,
     misaligned,
+    needs_torchscript,
     spoil,
     strided,
     with_gradients,
@@ -238,7 +239,7 @@ def test_convert(source, target):
         assert converted[0].tolist() == pytest.approx(FORMS[target], abs=1e-5)
     given = torchvision.ops.box_convert(rotated_boxes(3, 50).double(), "cxcywhr", source)
     expected = torchvision.ops.box_convert(given, source, target)
-    assert_close(torch.jit.script(rcnn_ops.box_convert)(given, source, target), expected)
+    assert_close(rcnn_ops.box_convert(given, source, target), expected)
 
 
 def test_corners_may_start_anywhere_and_run_either_way():
@@ -255,9 +256,15 @@ def test_corners_of_padding_have_no_overlap_and_no_gradient():
 
 
 @pytest.mark.parametrize("fmt", FORMS)
+@needs_torchscript
 def test_scripts(fmt):
     a, b = rcnn_ops.box_convert(rotated_boxes(2, 9), "cxcywhr", fmt)
     assert_close(torch.jit.script(rcnn_ops.box_iou)(a, b, fmt), rcnn_ops.box_iou(a, b, fmt))
+    convert = torch.jit.script(rcnn_ops.box_convert)
+    for target in FORMS:
+        assert_close(
+            convert(a.double(), fmt, target), rcnn_ops.box_convert(a.double(), fmt, target)
+        )
 
 
 def test_gradient_descent_aligns_boxes(backend):

@@ -11,7 +11,7 @@ import rcnn_ops
 from rcnn_ops import reference
 from rcnn_ops.reference.match_boxes import labels_from_iou
 from rotated_boxes import crowded_boxes, hard_pairs, rotated_boxes
-from support import SEEDS, assert_same, misaligned, spoil, strided
+from support import SEEDS, assert_same, misaligned, needs_torchscript, spoil, strided
 
 nms = functools.partial(rcnn_ops.nms, fmt="cxcywhr")
 batched_nms = functools.partial(rcnn_ops.batched_nms, fmt="cxcywhr")
@@ -159,6 +159,7 @@ def test_matching_agrees_with_box_iou_on_any_numbers(
     assert_same(backend(match_boxes, gt_boxes, boxes, *thresholds, rescue), expected)
 
 
+@needs_torchscript
 def test_scripts():
     boxes, scores = crowded_boxes(50), torch.rand(50)
     scripted = torch.jit.script(rcnn_ops.nms)

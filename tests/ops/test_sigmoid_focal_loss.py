@@ -17,6 +17,7 @@ from support import (
     assert_close,
     assert_same,
     misaligned,
+    needs_torchscript,
     strided,
     with_gradients,
 )
@@ -155,6 +156,7 @@ def test_a_class_out_of_range_is_refused(label):
         rcnn_ops.sigmoid_focal_loss(torch.zeros(2, 3), torch.tensor([0, label]))
 
 
+@needs_torchscript
 def test_scripts():
     inputs, targets = torch.randn(4, 3), torch.rand(4, 3)
     scripted = torch.jit.script(rcnn_ops.sigmoid_focal_loss)

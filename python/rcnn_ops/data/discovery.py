@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -42,7 +42,11 @@ def _choose_format(folder: Folder, wanted: str | None) -> tuple[str, list[Path]]
         "yolo": yolo.label_files(folder),
     }
     # Captions and metadata are called after images too, so they count only if nothing else does.
-    tests = {"voc": is_voc, "coco": Path.exists, "yolo": yolo.has_rows}
+    tests: dict[str, Callable[[Path], bool]] = {
+        "voc": is_voc,
+        "coco": Path.exists,
+        "yolo": yolo.has_rows,
+    }
     found = [form for form in files if any(map(tests[form], files[form]))]
     found = found or [form for form in files if files[form]]
     if form := wanted or (found[0] if len(found) == 1 else None):

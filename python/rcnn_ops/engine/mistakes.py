@@ -49,7 +49,7 @@ def best_f1(
     order = np.argsort(-scores, kind="stable")
     scores, right, taken = scores[order], is_right[order].cumsum(), np.arange(len(order)) + 1
     wanted = sum(int((~image.ignored).sum()) for image in images)
-    next_scores = np.append(scores[1:], 0)
+    next_scores = np.pad(scores[1:], (0, 1))
     f1 = np.where(scores > next_scores, 2 * right / (taken + wanted), 0)  # equal scores go together
     best = int(f1.argmax())
     threshold = (float(scores[best]) + float(next_scores[best])) / 2

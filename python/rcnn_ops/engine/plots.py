@@ -95,9 +95,11 @@ def plot_confusion(
     figure = Figure(figsize=(2 + 0.45 * len(labels),) * 2)
     axes = figure.subplots()
     axes.imshow(shares, "Blues", vmin=0, vmax=1)
-    for row, column in np.argwhere(counts):
+    for row, column in np.argwhere(counts).tolist():
         colour = "white" if shares[row, column] > 0.5 else "black"
-        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
+        axes.text(
+            column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=8
+        )
     for place, label in enumerate(labels):
         caption = _caption(class_names, label) if label else ("(none)", None)
         _as_plain_text(axes.text(-0.6, place, "", ha="right", va="center"), *caption)

@@ -53,7 +53,7 @@ from rcnn_ops._torch_private import (
     name_in_exported_programs,
     transforms_are_active,
 )
-from rcnn_ops.ops._out_of_memory import raise_if_out_of_memory
+from rcnn_ops.ops._kernel_errors import raise_if_of_another_type
 from rcnn_ops.ops._vmap import once_per_item
 
 Kernel = Callable[..., Any]
@@ -107,7 +107,7 @@ class Op(_Registered):
         try:
             return self.overload(*arguments)
         except RuntimeError as error:
-            raise_if_out_of_memory(error)
+            raise_if_of_another_type(error)
             raise
 
 
@@ -164,7 +164,7 @@ class DifferentiableOp(_Registered):
                 return self._apply_eager(*tensors, arguments)
             return self.kernel(*arguments)
         except RuntimeError as error:
-            raise_if_out_of_memory(error)
+            raise_if_of_another_type(error)
             raise
 
     def _autograd_kernel(self, *arguments: Any) -> Any:
@@ -199,7 +199,7 @@ class BackwardOp(OpLackingGradient):
         try:
             return self.kernel(grad, *arguments)
         except RuntimeError as error:
-            raise_if_out_of_memory(error)
+            raise_if_of_another_type(error)
             raise
 
 

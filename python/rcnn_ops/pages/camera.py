@@ -25,7 +25,8 @@ class Camera:
 
     def pixels_of(self, points: ArrayLike) -> NDArray[np.float64]:
         """From `[..., 2]` mm on the sheet."""
-        return np.subtract(points, self.centre) @ self._turn() + (self.width / 2, self.height / 2)
+        from_centre = np.asarray(points, np.float64) - self.centre
+        return from_centre @ self._turn() + (self.width / 2, self.height / 2)
 
     def in_view(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The least and the greatest corner, in mm, of the part of the sheet that may show."""

@@ -60,7 +60,9 @@ def piece(random: Generator) -> Shot:
         rim = random.uniform(0.7, 2) * min(pixels, 60)
         centre[random.integers(2)] = (_PIECE / 2 - rim) * digit_mm / pixels
         centre = A4 - centre if random.random() < 0.5 else centre
-    camera = Camera(_PIECE, _PIECE, pixels / digit_mm, tuple(centre), random.normal(0, 0.05))
+    camera = Camera(
+        _PIECE, _PIECE, pixels / digit_mm, (centre[0], centre[1]), random.normal(0, 0.05)
+    )
     return Shot(
         camera,
         digit_mm,

@@ -1,15 +1,18 @@
-"""Gives a kernel's failure to allocate on a GPU the type that torch's own have."""
+"""Gives a kernel's errors their types. Through torch's stable ABI, they come as RuntimeError."""
 
 import re
 
 import torch
 
-# As csrc/ops/tensor.cpp words it. Torch's stable ABI lets a kernel throw no type of torch's.
-_FAILURE = re.compile(r"CUDA out of memory\. Tried to allocate (\d+) bytes on (cuda:\d+)")
+# As csrc/ops/checks.h and csrc/ops/tensor.cpp word them.
+_BAD_OPTION = "Bad option: "
+_OUT_OF_MEMORY = re.compile(r"CUDA out of memory\. Tried to allocate (\d+) bytes on (cuda:\d+)")
 
 
-def raise_if_out_of_memory(error: RuntimeError) -> None:
-    failure = _FAILURE.match(str(error))
+def raise_if_of_another_type(error: RuntimeError) -> None:
+    if str(error).startswith(_BAD_OPTION):
+        raise ValueError(str(error)) from None
+    failure = _OUT_OF_MEMORY.match(str(error))
     if failure is None or isinstance(error, torch.OutOfMemoryError):
         return
     try:
