@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import rcnn_ops as ops
+from rcnn_ops.ops.box_iou import _rotated_paired
 from support import NAN
 
 B, S, X, R = torch.ones(3, 4), torch.ones(3), torch.ones(1, 2, 5, 5), torch.zeros(3, 5)
@@ -90,7 +91,7 @@ BAD_OPTIONS = [
         lambda: ops.paired_box_iou(R, R, "giou", "cxcywhr"),
         "kind is 'giou', expected 'iou' or 'iof'",
     ),
-    (lambda: raw.paired_box_iou_rotated(R, R, "iou", 0, True, "none"), "as_loss is true, expected"),
+    (lambda: _rotated_paired(R, R, "iou", 0, True, "none"), "as_loss is true, expected"),
     (lambda: ops.nms(R, S, 0.5, fmt="xywhr"), "fmt is 'xywhr', expected 'xyxy' or 'cxcywhr'"),
     (
         lambda: ops.match_boxes(B, B, 1, 0, fmt="xywh"),
