@@ -20,11 +20,14 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -c
           "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
   OUTPUT_VARIABLE TORCH_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-if(NOT EXISTS "${TORCH_ROOT}/include/torch/csrc/stable/c/shim.h")
+# conda keeps them with the environment's other headers.
+find_path(TORCH_INCLUDE torch/csrc/stable/c/shim.h NO_DEFAULT_PATH NO_CACHE
+          PATHS "${TORCH_ROOT}/include" "${TORCH_ROOT}/../../../../include")
+if(NOT TORCH_INCLUDE)
   message(FATAL_ERROR "rcnn_ops needs torch 2.10 or later; ${TORCH_ROOT} is older")
 endif()
 add_library(torch_headers INTERFACE)
-target_include_directories(torch_headers SYSTEM INTERFACE "${TORCH_ROOT}/include")
+target_include_directories(torch_headers SYSTEM INTERFACE "${TORCH_INCLUDE}")
 target_compile_definitions(torch_headers INTERFACE TORCH_TARGET_VERSION=0x020a000000000000)
 
 # Only their names stay in our libraries. The loader then binds those names to whichever torch the
