@@ -11,8 +11,8 @@
 #include <numeric>
 #include <vector>
 
+#include "cpu/box_lanes.h"
 #include "cpu/memory.h"
-#include "cpu/simd.h"
 #include "geometry/lanes.h"
 
 namespace rcnn {

@@ -1,7 +1,7 @@
-// simd.h's functions on boxes, for rotated ones.
+// The functions of box_lanes.h, for rotated boxes.
 #pragma once
 
-#include "cpu/simd.h"
+#include "cpu/box_lanes.h"
 #include "kernels/box_type.h"
 
 namespace rcnn {

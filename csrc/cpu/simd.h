@@ -3,7 +3,6 @@
 
 #include <utility>
 
-#include "geometry/box.h"
 #include "geometry/half.h"
 
 #ifdef __SSE2__
@@ -224,62 +223,6 @@ RCNN_INLINE Lane<V> least_lane(V vector) {
   vector = smaller(vector, shuffle<Butterfly<Distance>>(vector, vector));
   if constexpr (Distance > 1) return least_lane<V, Distance / 2>(vector);
   return vector[0];
-}
-
-template <int First>
-struct EverySecond {
-  static constexpr int source(int lane) { return 2 * lane + First; }
-};
-
-// One box per lane, from up to `count` consecutive boxes. Other lanes hold empty boxes.
-template <class T>
-RCNN_INLINE Box<Vec<T>> load_boxes(const Box<T>* boxes, int64_t count) {
-  using V = Vec<T>;
-  using Even = EverySecond<0>;
-  using Odd = EverySecond<1>;
-  const T* values = reinterpret_cast<const T*>(boxes);
-  V part[4] = {};
-  for (int i = 0; i < 4; ++i) {
-    const int64_t left = 4 * count - i * kLanes<V>;
-    if (left > 0) part[i] = load_first<V>(values + i * kLanes<V>, left);
-  }
-  const V xs[2] = {shuffle<Even>(part[0], part[1]), shuffle<Even>(part[2], part[3])};
-  const V ys[2] = {shuffle<Odd>(part[0], part[1]), shuffle<Odd>(part[2], part[3])};
-  return {shuffle<Even>(xs[0], xs[1]), shuffle<Even>(ys[0], ys[1]), shuffle<Odd>(xs[0], xs[1]),
-          shuffle<Odd>(ys[0], ys[1])};
-}
-
-template <class V>
-RCNN_INLINE Box<Lane<V>> box_in_lane(const Box<V>& boxes, int lane) {
-  return {boxes.x1[lane], boxes.y1[lane], boxes.x2[lane], boxes.y2[lane]};
-}
-
-template <class V>
-RCNN_INLINE void set_lane(Box<V>& boxes, int lane, const Box<Lane<V>>& box) {
-  boxes.x1[lane] = box.x1;
-  boxes.y1[lane] = box.y1;
-  boxes.x2[lane] = box.x2;
-  boxes.y2[lane] = box.y2;
-}
-
-template <class V>
-RCNN_INLINE SizedBox<Lane<V>> box_in_lane(const SizedBox<V>& boxes, int lane) {
-  return {box_in_lane(boxes.box, lane), boxes.area[lane]};
-}
-
-template <template <class> class Stored, class V>
-RCNN_INLINE void store_boxes(Stored<Lane<V>>* to, const Stored<V>& boxes, int64_t count) {
-  for (int lane = 0; lane < smaller<int64_t>(count, kLanes<V>); ++lane) {
-    to[lane] = box_in_lane(boxes, lane);
-  }
-}
-
-// The same box in every lane.
-template <class T>
-RCNN_INLINE SizedBox<Vec<T>> broadcast(const SizedBox<T>& one) {
-  using V = Vec<T>;
-  return {{splat<V>(one.box.x1), splat<V>(one.box.y1), splat<V>(one.box.x2), splat<V>(one.box.y2)},
-          splat<V>(one.area)};
 }
 
 }  // namespace rcnn

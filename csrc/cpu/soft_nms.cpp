@@ -1,6 +1,6 @@
 #include "kernels/soft_nms.h"
 
-#include "cpu/simd.h"
+#include "cpu/box_lanes.h"
 #include "cpu/sort.h"
 #include "cpu/threads.h"
 
