@@ -118,10 +118,18 @@ PlaneView<S> view_plane(const RoiParams& p, int64_t plane, int64_t channel) {
   return {data, map.row_stride, map.column_stride, map.channel_stride, map.height, map.width};
 }
 
+// Of `pooled`, or of `argmax` if S is its type.
+template <class S>
+RCNN_INLINE bool has_channels_last(const RoiParams& p) {
+  return std::is_integral_v<S> ? p.argmax_channels_last : p.pooled_channels_last;
+}
+
 // The [bin, channel] matrix of one RoI in `pooled` or `argmax`, from `channel` on.
 template <class S>
 Matrix<S> view_bins(const RoiParams& p, S* data, int64_t roi, int64_t channel) {
-  return {data + p.pooled_offset(roi, channel), p.bin_stride(), p.channel_stride()};
+  data += p.pooled_offset(roi, 0);
+  if (has_channels_last<S>(p)) return {data + channel, p.channels, 1};
+  return {data + channel * p.bins(), 1, p.bins()};
 }
 
 // A task visits a short piece of each RoI's bins, too short for the hardware to see coming.
@@ -129,9 +137,10 @@ template <class S>
 RCNN_INLINE void prefetch_bins(const RoiParams& p, const S* data, int64_t roi, int64_t channel,
                                int count) {
   if (!data) return;
-  const int runs = p.pooled_channels_last ? p.bins() : 1;
-  const int64_t length = count * p.channel_stride();
-  data += p.pooled_offset(roi, channel);
+  const Matrix<const S> bins = view_bins(p, data, roi, channel);
+  const int runs = has_channels_last<S>(p) ? p.bins() : 1;
+  const int64_t length = count * bins.column_stride;
+  data = bins.data;
   for (int run = 0; run < runs; ++run, data += p.channels) {
     for (int64_t i = 0; i < length; i += 64 / sizeof(S)) __builtin_prefetch(data + i, 0, 2);
   }

@@ -146,12 +146,14 @@ RCNN_KERNEL(kThreads, 4) scatter_to_bands(const __grid_constant__ RoiParams p, u
 
 template <class S>
 void scatter(RoiParams p, Device& device) {
-  if (p.pooled_channels_last && p.channels > 1 && p.bins() > 1) {
+  if (p.channels > 1 && p.bins() > 1) {
     const Matrices shape = Matrices::dense(p.roi_count, p.bins(), p.channels);
-    p.pooled = transposed(device, static_cast<const S*>(p.pooled), shape, p.bins());
-    p.argmax = transposed(device, p.argmax, shape, p.bins());
+    if (p.pooled_channels_last) {
+      p.pooled = transposed(device, static_cast<const S*>(p.pooled), shape, p.bins());
+    }
+    if (p.argmax_channels_last) p.argmax = transposed(device, p.argmax, shape, p.bins());
   }
-  p.pooled_channels_last = false;
+  p.pooled_channels_last = p.argmax_channels_last = false;
   // Among fewer images, to skip the others' RoIs is quicker than two more launches.
   const RoiRanges ranges =
       p.images > 8 ? RoiRanges::find<PoolAxis, Compute<S>>(p, device) : RoiRanges{};

@@ -24,9 +24,9 @@ struct RoiParams {
   BinOptions options;
 
   void* pooled;     // [roi_count, channels, bin_rows, bin_columns], dense
-  int32_t* argmax;  // RoIPool: row * width + column, or -1; laid out as `pooled`; may be null
+  int32_t* argmax;  // RoIPool: row * width + column, or -1; shaped as `pooled`; may be null
   int bin_rows, bin_columns;
-  bool pooled_channels_last;
+  bool pooled_channels_last, argmax_channels_last;  // they can differ in the backward pass alone
 
   RCNN_INLINE int bins() const { return bin_rows * bin_columns; }
   RCNN_INLINE int64_t bin_stride() const { return pooled_channels_last ? channels : 1; }

@@ -37,7 +37,7 @@ RoiParams describe_call(const RoiGeometry& geometry, const Tensor& rois,
   p.argmax = const_cast<int32_t*>(input_data<int32_t>(pooled.argmax));
   p.bin_rows = int(pooled.values.size(2));
   p.bin_columns = int(pooled.values.size(3));
-  p.pooled_channels_last = channels_last;
+  p.pooled_channels_last = p.argmax_channels_last = channels_last;
   return p;
 }
 
@@ -113,11 +113,14 @@ std::vector<Tensor> spread_rois(RoiKernel kernel, const Pooled& grad, const RoiG
   }
   if (nothing_to_add) return maps;
 
-  const bool by_channel = has_layout(grad.argmax.value_or(grad.values), true);
+  const bool by_channel = has_layout(grad.values, true);
+  const bool argmax_by_channel = grad.argmax && has_layout(*grad.argmax, true);
   Pooled dense = {workspace.dense(grad.values, type, by_channel), std::nullopt};
-  if (grad.argmax) dense.argmax = workspace.dense(*grad.argmax, ScalarType::Int, by_channel);
+  if (grad.argmax) dense.argmax = workspace.dense(*grad.argmax, ScalarType::Int, argmax_by_channel);
   const Tensor rois = workspace.dense(geometry.rois, computing_type(type));
-  kernel(describe_call(geometry, rois, maps, dense, by_channel), workspace);
+  RoiParams p = describe_call(geometry, rois, maps, dense, by_channel);
+  p.argmax_channels_last = argmax_by_channel;
+  kernel(p, workspace);
   return maps;
 }
 

@@ -59,6 +59,21 @@ def test_channels_last_throughout_and_in_several_slabs(backend, name, dtype):
     assert_close(backend(run, rcnn_ops, *arguments), run(reference, *arguments), looser=2)
 
 
+@both_layouts
+def test_a_gradient_that_is_not_laid_out_as_roi_pools_argmax(backend, layout):
+    def run(module, features, regions, upstream):
+        pooled = module.roi_pool(features.requires_grad_(), regions, (3, 2))
+        return torch.autograd.grad(pooled, features, upstream)
+
+    other = "channels_last" if layout == "contiguous" else "contiguous"
+    arguments = (
+        maps(2, 19, 5, 9, layout=layout),
+        rois(30, 2, 5, 9),
+        maps(30, 19, 3, 2, layout=other),
+    )
+    assert_close(backend(run, rcnn_ops, *arguments), run(reference, *arguments))
+
+
 def mostly_padding(count, images, height, width):
     """The reference is quick to skip padding. Real RoIs remain at the start, and from 960 on."""
     regions = rois(count, images, height, width)
