@@ -96,10 +96,16 @@ struct Pool {
     const uint64_t pixels = sums.pixels();
     // Channels go innermost: neighbouring bins often share a maximum, and would wait on each other.
     const auto add_channels = [&](auto channels) {
+      const int64_t argmax_step = argmax.column_stride, upstream_step = upstream.column_stride;
       for (int bin = 0, bins = p.bins(); bin < bins; ++bin) {
+        const int32_t* place = argmax.at(bin, 0);
+        const S* value = upstream.at(bin, 0);
+#pragma GCC unroll 16
         for (int c = 0; c < int{channels}; ++c) {
-          const uint64_t pixel = uint32_t(*argmax.at(bin, c));
-          if (pixel < pixels) sums.data[pixel * kLanes<V> + c] += load<T>(upstream.at(bin, c));
+          const uint64_t pixel = uint32_t(*place);
+          if (pixel < pixels) sums.data[pixel * kLanes<V> + c] += load<T>(value);
+          place = opaque(place + argmax_step);
+          value = opaque(value + upstream_step);
         }
       }
     };
