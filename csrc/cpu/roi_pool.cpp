@@ -100,7 +100,6 @@ struct Pool {
       for (int bin = 0, bins = p.bins(); bin < bins; ++bin) {
         const int32_t* place = argmax.at(bin, 0);
         const S* value = upstream.at(bin, 0);
-#pragma GCC unroll 16
         for (int c = 0; c < int{channels}; ++c) {
           const uint64_t pixel = uint32_t(*place);
           if (pixel < pixels) sums.data[pixel * kLanes<V> + c] += load<T>(value);
@@ -114,10 +113,48 @@ struct Pool {
   }
 };
 
+// The backward pass where channels are adjacent throughout. A narrow slab would read a little of
+// every page, so each thread takes one wide slab, and adds in the map itself.
+template <class T>
+void add_along_channels(const RoiParams& p) {
+  const RoiPlan<Pool<T>, T> plan(p);
+  constexpr int kLine = 64 / sizeof(T);
+  const int64_t threads_per_image = ceil_div(thread_count(), p.images);
+  const int64_t width = ceil_div(p.channels, kLine * threads_per_image) * kLine;
+  const int64_t slabs = ceil_div(p.channels, width);
+  const int64_t pixels = int64_t{p.maps[0].height} * p.maps[0].width;
+  const double cost =
+      4.0 * p.pooled_offset(p.roi_count, 0) + 1.0 * p.images * pixels * p.channels / kLine;
+  parallel_tasks(p.images * slabs, cost, [&](int64_t task) {
+    const int64_t image = task / slabs, first = task % slabs * width, step = p.channels;
+    const int64_t count = smaller(width, step - first);
+    T* sums = view_plane<T>(p, image, first).data;
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) std::fill_n(sums + pixel * step, count, T(0));
+    for (const int64_t roi : plan.planes[image].rois) {
+      const int32_t* argmax = p.argmax + p.pooled_offset(roi, first);
+      const T* upstream = static_cast<const T*>(p.pooled) + p.pooled_offset(roi, first);
+      for (int bin = 0; bin < p.bins(); ++bin, argmax += step, upstream += step) {
+        for (int64_t c = 0; c < count; ++c) {
+          const int64_t pixel = uint32_t(argmax[c]);
+          if (pixel < pixels) sums[pixel * step + c] += upstream[c];
+        }
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void roi_pool(const RoiParams& p, Device&) { roi_forward<Pool>(p); }
 
-void roi_pool_backward(const RoiParams& p, Device&) { roi_backward<Pool>(p); }
+void roi_pool_backward(const RoiParams& p, Device&) {
+  const bool all_channels_last =
+      p.argmax_channels_last && p.pooled_channels_last && p.maps[0].channel_stride == 1;
+  if (all_channels_last && p.channels >= 32) {
+    if (p.dtype == DType::kFloat32) return add_along_channels<float>(p);
+    if (p.dtype == DType::kFloat64) return add_along_channels<double>(p);
+  }
+  roi_backward<Pool>(p);
+}
 
 }  // namespace rcnn

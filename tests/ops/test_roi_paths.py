@@ -138,3 +138,21 @@ def test_a_large_output_whose_rois_are_shared_out_among_threads(name, channels):
         torch.set_num_threads(before)
     assert_close(once, getattr(reference, name)(features, regions, (7, 7)), looser=4)
     assert torch.equal(repeated, once.repeat(60, 1, 1, 1))
+
+
+@pytest.mark.parametrize("threads", [1, 9])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_roi_pools_channels_last_gradient_is_that_of_contiguous_maps(threads, dtype):
+    def gradient(features, upstream):
+        pooled = rcnn_ops.roi_pool(features.requires_grad_(), regions, 7)
+        return torch.autograd.grad(pooled, features, upstream)[0]
+
+    regions = rois(50, 2, 20, 24)
+    tensors = maps(2, 67, 20, 24, dtype=dtype), maps(50, 67, 7, 7, dtype=dtype)
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        actual = gradient(*map(channels_last, tensors))
+    finally:
+        torch.set_num_threads(before)
+    assert torch.equal(actual, gradient(*tensors))
