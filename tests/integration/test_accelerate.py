@@ -185,3 +185,17 @@ def test_an_unknown_model_is_returned_with_a_message():
     model = torch.nn.Linear(1, 1)
     with pytest.warns(UserWarning, match="Linear holds none of torchvision's detectors"):
         assert rcnn_ops.accelerate(model) is model
+
+
+@pytest.mark.parametrize("level", [4.0, 5.5])
+def test_a_canonical_level_that_is_a_float(level):
+    original = make_detector("FasterRCNN", True).double()
+    original.roi_heads.box_roi_pool.canonical_level = level
+    assert_same_behaviour(accelerated_copy(original), original)
+
+
+def test_box_weights_in_a_tensor():
+    original = make_detector().double()
+    for stage in (original.rpn, original.roi_heads):
+        stage.box_coder.weights = 2 * torch.tensor(stage.box_coder.weights)
+    assert_same_behaviour(accelerated_copy(original), original)

@@ -50,6 +50,12 @@ def trim(padded: Tensor, counts: list[int]) -> list[Tensor]:
     return trimmed
 
 
+def coding_of(coder: Any) -> dict[str, Any]:
+    """A `BoxCoder`'s settings, as our ops take them."""
+    weights = coder.weights.tolist() if isinstance(coder.weights, Tensor) else coder.weights
+    return {"weights": weights, "max_log_scale": coder.bbox_xform_clip}
+
+
 def match(matcher: Any, gt_boxes: Tensor, boxes: Tensor) -> Tensor:
     thresholds = matcher.high_threshold, matcher.low_threshold
     return match_boxes(gt_boxes, boxes, *thresholds, matcher.allow_low_quality_matches)

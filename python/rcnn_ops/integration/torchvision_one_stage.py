@@ -16,7 +16,16 @@ from torchvision.models.detection import fcos, retinanet, ssd
 
 from rcnn_ops._torch_private import transforms_are_active
 from rcnn_ops.integration import _customised
-from rcnn_ops.integration._fused import Fused, Targets, can_fuse, is_limit, match, most_kept, trim
+from rcnn_ops.integration._fused import (
+    Fused,
+    Targets,
+    can_fuse,
+    coding_of,
+    is_limit,
+    match,
+    most_kept,
+    trim,
+)
 from rcnn_ops.integration._second_derivatives import with_second_derivatives
 from rcnn_ops.ops._define import has_tangent, may_be_differentiated
 from rcnn_ops.ops.boxes import at_least_float32
@@ -100,10 +109,6 @@ def _detect(
     ]
 
 
-def _coding_of(coder: Any) -> dict[str, Any]:
-    return {"weights": coder.weights, "max_log_scale": coder.bbox_xform_clip}
-
-
 def _can_fuse_loss(logits: Tensor, targets: Targets) -> bool:
     """Compilers and transforms get torchvision's code, which has every kind of derivative."""
     if torch.compiler.is_compiling() or transforms_are_active() or has_tangent(logits):
@@ -169,7 +174,7 @@ class FusedRetinaNet(Fused, retinanet.RetinaNet):
         found = None
         if not _customised.in_retinanet_detecting(self):
             logits, deltas = head_outputs["cls_logits"], head_outputs["bbox_regression"]
-            coding = _coding_of(self.box_coder)
+            coding = coding_of(self.box_coder)
             found = _detect(self, logits, deltas, anchors, image_shapes, **coding)
         return found or super().postprocess_detections(head_outputs, anchors, image_shapes)
 
@@ -268,6 +273,6 @@ class FusedSSD(Fused, ssd.SSD):
                 [[anchors] for anchors in image_anchors],
                 image_shapes,
                 activation="softmax",
-                **_coding_of(self.box_coder),
+                **coding_of(self.box_coder),
             )
         return found or super().postprocess_detections(head_outputs, image_anchors, image_shapes)

@@ -16,7 +16,16 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.ops import poolers
 
 from rcnn_ops.integration import _customised
-from rcnn_ops.integration._fused import Fused, Targets, can_fuse, is_limit, match, most_kept, trim
+from rcnn_ops.integration._fused import (
+    Fused,
+    Targets,
+    can_fuse,
+    coding_of,
+    is_limit,
+    match,
+    most_kept,
+    trim,
+)
 from rcnn_ops.ops._define import computing_dtype, may_be_differentiated
 from rcnn_ops.ops.anchors import generate_anchors
 from rcnn_ops.ops.boxes import at_least_float32
@@ -65,8 +74,7 @@ class FusedRegionProposalNetwork(Fused, rpn.RegionProposalNetwork):
             nms_threshold=self.nms_thresh,
             score_threshold=self.score_thresh,
             min_size=self.min_size,
-            weights=self.box_coder.weights,
-            max_log_scale=self.box_coder.bbox_xform_clip,
+            **coding_of(self.box_coder),
         )
         if self.may_pad and not self.training and torch.compiler.is_compiling():
             return list(proposals.boxes), {}  # so that the box head's shapes are fixed
@@ -162,8 +170,7 @@ class FusedRoIHeads(Fused, roi_heads.RoIHeads):
             score_threshold=self.score_thresh,
             nms_threshold=self.nms_thresh,
             max_detections=most_kept(self.detections_per_img, scores.shape[1] * scores.shape[2]),
-            weights=self.box_coder.weights,
-            max_log_scale=self.box_coder.bbox_xform_clip,
+            **coding_of(self.box_coder),
         )
         counts = found.counts.tolist()
         return trim(found.boxes, counts), trim(found.scores, counts), trim(found.labels, counts)
@@ -188,14 +195,15 @@ class FusedMultiScaleRoIAlign(Fused, poolers.MultiScaleRoIAlign):
         is_finest_first = list(scales) == sorted(scales, reverse=True)
         if not is_finest_first or any(level.dtype != maps[0].dtype for level in maps):
             return super().forward(x, boxes, image_shapes)
+        whole_level = int(canonical_level)  # torchvision takes a float, whose fraction is a scale
         return multiscale_roi_align(
             maps,
             boxes,
             self.output_size,
             scales,
             self.sampling_ratio,
-            canonical_scale=canonical_scale,
-            canonical_level=canonical_level,
+            canonical_scale=canonical_scale * 2 ** (whole_level - canonical_level),
+            canonical_level=whole_level,
             channels_last=False,  # as torchvision's result is: heads flatten or `view` it
         )
 
